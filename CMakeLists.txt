@@ -1,0 +1,10 @@
+# From 3.25 on, the stock FindCUDAToolkit trips over CUDA 13's missing nvToolsExt.
+cmake_minimum_required(VERSION 3.24)
+project(nearlight VERSION 0.1.0 LANGUAGES C CXX)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Toolchain)
+include(Cuda)
+include(Dependencies)
+
+add_subdirectory(src)

@@ -1,0 +1,5 @@
+find_package(fmt REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -1,0 +1,78 @@
+// The ConvNeXt V2 block. B samples of H×W tokens, C channels, K hidden channels:
+//
+//   u = depthwise7x7(x) + dwconv_bias          x̂ = (u − mean_c u)·r,  r = 1/√(var_c u + ε)
+//   Z = (x̂·norm_weight + norm_bias) expand_weightᵀ + expand_bias          A = gelu(Z)
+//   g = ‖A‖₂ over a sample's tokens            κ = 1 + grn_weight · g / (mean_k g + ε)
+//   y = x + sample_scale · ((A·κ + grn_bias) project_weightᵀ + project_bias)
+//
+// An image has the shape [B, C, H, W] and is dense in NCHW or in NHWC order, each on its own. All other
+// tensors are row-major. C and K are multiples of 8. Results overlap neither each other nor an input.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nearlight/device.hpp"
+#include "nearlight/tensor.hpp"
+
+namespace nearlight::convnext {
+
+enum class Gelu : std::uint8_t { erf, tanh };
+
+/// How float32 tensors are multiplied. `accurate` keeps every result within 1e-5 of float64.
+enum class Precision : std::uint8_t { accurate };
+
+struct Options {
+  Gelu gelu = Gelu::erf;
+  float grn_eps = 1e-6F;
+  Precision precision = Precision::accurate;
+  std::string variant{};  ///< one of `variants()`, or empty for the best
+};
+
+/// The block's parameters, or their gradients. All are float32.
+struct Parameters {
+  TensorView dwconv_weight{};   ///< [C, 1, 7, 7]
+  TensorView dwconv_bias{};     ///< [C]
+  TensorView norm_weight{};     ///< [C]
+  TensorView norm_bias{};       ///< [C]
+  TensorView expand_weight{};   ///< [K, C]
+  TensorView expand_bias{};     ///< [K]
+  TensorView grn_weight{};      ///< [K]
+  TensorView grn_bias{};        ///< [K]
+  TensorView project_weight{};  ///< [C, K]
+  TensorView project_bias{};    ///< [C]
+};
+
+/// What the backward pass needs of the forward pass, besides x.
+struct Saved {
+  TensorView normalized{};   ///< x̂, an image of the branch's dtype
+  TensorView rstd{};         ///< r, float32 [B, H, W]
+  TensorView expanded{};     ///< Z, [B, H, W, K]; its dtype is the branch's: float32, bfloat16 or float16
+  TensorView global_norm{};  ///< g, float32 [B, K]
+};
+
+struct BackwardArguments {
+  TensorView grad_y{};  ///< an image of x's dtype
+  TensorView x{};       ///< an image, float32 or of the branch's dtype
+  Parameters parameters{};
+  Saved saved{};
+  std::optional<TensorView> sample_scale{};  ///< drop path: mask / (1 − p), float32 [B]
+
+  TensorView grad_x{};           ///< result: an image of x's dtype
+  Parameters grad_parameters{};  ///< results; overwritten, not added to
+};
+
+/// The workspace that `backward` needs. It checks the arguments but for their data pointers.
+std::size_t backward_workspace_bytes(const BackwardArguments& arguments, const Options& options = {});
+
+/// The block's true gradient. It runs on the context's stream, neither allocates nor waits, and gives the
+/// same bits for the same arguments on the same device.
+void backward(const BackwardArguments& arguments, const Context& context, const Options& options = {});
+
+/// The names of the variants that run on `device`, for `Options::variant`.
+std::vector<std::string> variants(Device device);
+
+}  // namespace nearlight::convnext

@@ -1,0 +1,26 @@
+# One object library a layer, all linked into libnearlight.so.
+function(nearlight_layer name)
+  add_library(nearlight_${name} OBJECT ${ARGN})
+  target_include_directories(nearlight_${name} PUBLIC "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(nearlight_${name} PRIVATE fmt::fmt-header-only)
+endfunction()
+
+nearlight_layer(core core/argument_checker.cpp core/device.cpp core/dtype.cpp core/tensor.cpp)
+
+nearlight_layer(runtime runtime/devices.cpp runtime/memory.cpp)
+if(NEARLIGHT_HAS_CUDA)
+  target_sources(nearlight_runtime PRIVATE runtime/gpu_cuda.cpp)
+  target_link_libraries(nearlight_runtime PRIVATE nearlight_cudart)
+else()
+  target_sources(nearlight_runtime PRIVATE runtime/gpu_absent.cpp)
+endif()
+
+nearlight_layer(ops)
+add_subdirectory(ops/convnext)
+
+add_library(nearlight SHARED)
+add_library(nearlight::nearlight ALIAS nearlight)
+target_include_directories(nearlight PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_link_libraries(nearlight PRIVATE nearlight_core nearlight_runtime nearlight_ops)
+# The static CUDA runtime stays private, beside whichever one the caller has loaded.
+target_link_options(nearlight PRIVATE "LINKER:--exclude-libs,ALL")

@@ -1,0 +1,132 @@
+// A checked call, as the back ends see it: plain data that a kernel can take by value.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/host_device.hpp"
+#include "nearlight/convnext.hpp"
+
+namespace nearlight::convnext {
+
+inline constexpr int kFilterSize = 7;
+inline constexpr int kFilterReach = kFilterSize / 2;
+inline constexpr int kFilterTaps = kFilterSize * kFilterSize;
+
+/// B·H·W fits an int; products with C or K need 64 bits.
+struct Shape {
+  int batch = 0;
+  int height = 0;
+  int width = 0;
+  int channels = 0;
+  int hidden = 0;
+
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int sample_tokens() const { return height * width; }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int tokens() const { return batch * sample_tokens(); }
+};
+
+enum class Layout : std::uint8_t { nchw, nhwc };
+
+/// A dense [B, C, H, W] tensor.
+struct Image {
+  void* data = nullptr;
+  DType dtype = DType::f32;
+  Layout layout = Layout::nhwc;
+};
+
+/// The parameters or their gradients, as in `Parameters`.
+template <class Float>
+struct ParameterPointers {
+  Float* dwconv_weight = nullptr;
+  Float* dwconv_bias = nullptr;
+  Float* norm_weight = nullptr;
+  Float* norm_bias = nullptr;
+  Float* expand_weight = nullptr;
+  Float* expand_bias = nullptr;
+  Float* grn_weight = nullptr;
+  Float* grn_bias = nullptr;
+  Float* project_weight = nullptr;
+  Float* project_bias = nullptr;
+};
+
+/// Drop path's factor on a sample's branch.
+struct SampleScale {
+  const float* values = nullptr;  // null stands for ones
+  float factor = 1;
+
+  NEARLIGHT_HOST_DEVICE float operator()(int sample) const {
+    return values == nullptr ? 1.0F : values[sample] * factor;
+  }
+};
+
+/// A token's r, from r itself or from the variance.
+struct InverseDeviation {
+  const float* values = nullptr;
+  bool holds_variance = false;
+  float eps = 0;
+
+  NEARLIGHT_HOST_DEVICE float operator()(int token) const {
+    return holds_variance ? 1.0F / sqrtf(values[token] + eps) : values[token];
+  }
+};
+
+/// The benchmark passes no biases, so they are read off the first token of its activations.
+struct FirstToken {
+  const float* normalized = nullptr;
+  std::int64_t normalized_stride = 0;
+  const float* affine = nullptr;  // x̂·wl + bl
+  std::int64_t affine_stride = 0;
+  const float* activated = nullptr;  // A
+  const float* scaled = nullptr;     // A·n
+  const float* responded = nullptr;  // A + γ·A·n + β
+};
+
+/// How the gradient of g becomes q, the factor on A in the gradient of A.
+enum class GrnGradient : std::uint8_t {
+  exact,      // q = (γ s / m − mean_k t) / g, and 0 where g = 0
+  benchmark,  // q = (γ s / m − t / K) / (g + ε), as in SOL-ExecBench's reference
+};
+
+struct BackwardProblem {
+  Shape shape{};
+  DType dtype = DType::f32;  // the branch's
+  Gelu gelu = Gelu::erf;
+  GrnGradient grn_gradient = GrnGradient::exact;
+  float grn_eps = 0;
+
+  Image grad_y{};
+  Image x{};
+  Image normalized{};
+  InverseDeviation rstd{};
+  const void* expanded = nullptr;
+  const float* global_norm = nullptr;
+  SampleScale sample_scale{};
+  ParameterPointers<const float> parameters{};  // read the biases through the functions below
+  FirstToken first_token{};
+
+  Image grad_x{};
+  ParameterPointers<float> grad{};
+
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE float norm_bias(int c) const {
+    if (parameters.norm_bias != nullptr) return parameters.norm_bias[c];
+    return first_token.affine[c * first_token.affine_stride] -
+           first_token.normalized[c * first_token.normalized_stride] * parameters.norm_weight[c];
+  }
+
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE float grn_bias(int k) const {
+    if (parameters.grn_bias != nullptr) return parameters.grn_bias[k];
+    return first_token.responded[k] -
+           (parameters.grn_weight[k] * first_token.scaled[k] + first_token.activated[k]);
+  }
+
+  /// q for one sample and hidden channel, where t = γ s g / m² and `mean_t` is its mean over k.
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE float activation_factor(float gamma_s, float g, float m,
+                                                              float mean_t) const {
+    if (grn_gradient == GrnGradient::benchmark) {
+      return (gamma_s / m - gamma_s / m * (g / m) / static_cast<float>(shape.hidden)) / (g + grn_eps);
+    }
+    return g == 0 ? 0.0F : (gamma_s / m - mean_t) / g;
+  }
+};
+
+}  // namespace nearlight::convnext

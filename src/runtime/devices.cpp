@@ -1,0 +1,108 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "nearlight/error.hpp"
+#include "nearlight/runtime.hpp"
+#include "runtime/gpu.hpp"
+
+namespace nearlight {
+namespace {
+
+constexpr int kOldestComputeCapability = 80;
+
+const gpu::Inventory& inventory() {
+  static const gpu::Inventory found = gpu::take_inventory();
+  return found;
+}
+
+std::string cpu_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const std::size_t separator = line.find(": ");
+    if (line.starts_with("model name") && separator != std::string::npos) return line.substr(separator + 2);
+  }
+  return "CPU";
+}
+
+std::size_t system_value(int name) { return static_cast<std::size_t>(std::max(sysconf(name), 0L)); }
+
+const DeviceProperties& cpu_properties() {
+  static const DeviceProperties properties{
+      .kind = DeviceKind::cpu,
+      .name = cpu_name(),
+      .multiprocessors = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U)),
+      .last_level_cache_bytes =
+          std::max(system_value(_SC_LEVEL3_CACHE_SIZE), system_value(_SC_LEVEL2_CACHE_SIZE)),
+      .memory_bytes = system_value(_SC_PHYS_PAGES) * system_value(_SC_PAGESIZE)};
+  return properties;
+}
+
+}  // namespace
+
+bool built_with_cuda() { return gpu::kBuilt; }
+
+bool machine_has_nvidia_gpu() {
+  // The second is how WSL shows the driver.
+  std::error_code ignored;
+  return std::filesystem::exists("/dev/nvidiactl", ignored) ||
+         std::filesystem::exists("/usr/lib/wsl/lib/libcuda.so.1", ignored);
+}
+
+int cuda_device_count() { return static_cast<int>(inventory().devices.size()); }
+
+std::optional<std::string> why_unavailable(Device device) {
+  if (!device.is_cuda()) return std::nullopt;
+  const int count = cuda_device_count();
+  if (count == 0) return inventory().why_none;
+  if (device.index < 0 || device.index >= count) {
+    return fmt::format("CUDA sees {} GPU{}, numbered from 0", count, count == 1 ? "" : "s");
+  }
+  const DeviceProperties& found = inventory().devices[static_cast<std::size_t>(device.index)];
+  if (found.compute_capability < kOldestComputeCapability) {
+    return fmt::format("the {} is sm_{}, and Nearlight needs sm_{} or later", found.name,
+                       found.compute_capability, kOldestComputeCapability);
+  }
+  return std::nullopt;
+}
+
+const DeviceProperties& properties_of(Device device) {
+  if (!device.is_cuda()) return cpu_properties();
+  if (const auto reason = why_unavailable(device)) {
+    throw DeviceUnavailable(fmt::format("cannot use {}: {}", to_string(device), *reason));
+  }
+  return inventory().devices[static_cast<std::size_t>(device.index)];
+}
+
+DeviceScope::DeviceScope(Device device) {
+  if (!device.is_cuda()) return;
+  properties_of(device);
+  if (const int current = gpu::current_device(); current != device.index) {
+    restore_ = current;
+    gpu::set_device(device.index);
+  }
+}
+
+DeviceScope::~DeviceScope() {
+  if (restore_) gpu::set_device(*restore_);
+}
+
+void synchronize(Device device) {
+  const DeviceScope scope(device);
+  if (device.is_cuda()) gpu::synchronize_device();
+}
+
+Stream::Stream(Device device) : handle_(nullptr, gpu::destroy_stream) {
+  const DeviceScope scope(device);
+  if (device.is_cuda()) handle_.reset(gpu::create_stream());
+}
+
+void Stream::synchronize() const {
+  if (handle_) gpu::synchronize_stream(view());
+}
+
+}  // namespace nearlight

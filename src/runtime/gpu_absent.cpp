@@ -1,0 +1,33 @@
+#include "nearlight/error.hpp"
+#include "nearlight/runtime.hpp"
+#include "runtime/gpu.hpp"
+
+namespace nearlight::gpu {
+namespace {
+
+std::string why_absent() {
+  if (!machine_has_nvidia_gpu()) return "Nearlight was built without CUDA";
+  return "Nearlight was built WITHOUT CUDA, although this machine has an NVIDIA GPU; install the CUDA "
+         "toolkit, "
+         "put nvcc on PATH and build again";
+}
+
+[[noreturn]] void refuse() { throw DeviceUnavailable(why_absent()); }
+
+}  // namespace
+
+const bool kBuilt = false;
+
+Inventory take_inventory() { return {.why_none = why_absent()}; }
+int current_device() { refuse(); }
+void set_device(int /*index*/) noexcept {}
+void synchronize_device() { refuse(); }
+void* create_stream() { refuse(); }
+void destroy_stream(void* /*stream*/) noexcept {}
+void synchronize_stream(StreamView /*stream*/) { refuse(); }
+void* allocate(std::size_t /*bytes*/) { refuse(); }
+void release(void* /*memory*/) noexcept {}
+void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, StreamView /*stream*/) { refuse(); }
+void fill(void* /*to*/, std::uint8_t /*value*/, std::size_t /*bytes*/, StreamView /*stream*/) { refuse(); }
+
+}  // namespace nearlight::gpu
