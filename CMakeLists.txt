@@ -8,3 +8,9 @@ include(Cuda)
 include(Dependencies)
 
 add_subdirectory(src)
+
+option(NEARLIGHT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+if(NEARLIGHT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
