@@ -3,3 +3,13 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+find_path(NEARLIGHT_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+add_library(nearlight_dlpack INTERFACE)
+target_include_directories(nearlight_dlpack SYSTEM INTERFACE "${NEARLIGHT_DLPACK_INCLUDE_DIR}")
+
+find_library(NEARLIGHT_OPENBLAS_LIBRARY openblas REQUIRED)
+find_path(NEARLIGHT_OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas REQUIRED)
+add_library(nearlight_blas INTERFACE)
+target_include_directories(nearlight_blas SYSTEM INTERFACE "${NEARLIGHT_OPENBLAS_INCLUDE_DIR}")
+target_link_libraries(nearlight_blas INTERFACE "${NEARLIGHT_OPENBLAS_LIBRARY}")

@@ -1,0 +1,7 @@
+#include "nearlight/version.hpp"
+
+namespace nearlight {
+
+const char* version() noexcept { return NEARLIGHT_VERSION; }
+
+}  // namespace nearlight
