@@ -1,0 +1,251 @@
+// The backward pass in one OpenMP region, each thread calling a serial BLAS on tiles. With G = scale·dy:
+//   1. D = G W2        s = Σ_tokens D·A        dW2 += Gᵀ(A·κ)
+//   2. q from s        dZ = (D·κ + A·q)·gelu′(Z), in D's place        Q += dZᵀ x̂
+//   3. du from dZ W1, in G's place
+//   4. dx and dWd from du
+#include "ops/convnext/cpu/backward.hpp"
+
+#include <omp.h>
+
+#include <numeric>
+
+#include "ops/convnext/cpu/depthwise.hpp"
+#include "ops/convnext/cpu/gelu.hpp"
+#include "ops/convnext/cpu/gemm.hpp"
+#include "ops/convnext/cpu/image.hpp"
+#include "ops/convnext/cpu/parameter_gradients.hpp"
+#include "ops/convnext/cpu/plan.hpp"
+#include "ops/convnext/cpu/pointwise.hpp"
+
+namespace nearlight::convnext::cpu {
+namespace {
+
+static_assert(kDepthwiseTileFloats <= kTileRows * kTileColumns);
+
+template <class Float>
+Matrix<Float> part_of(Float* matrix, std::int64_t stride, Range rows, Range columns) {
+  return {matrix + rows.begin * stride + columns.begin, rows.size(), columns.size(), stride};
+}
+
+template <class Function>
+void for_each_tile(Range rows, const Function& function) {
+  const std::int64_t tiles = ceil_div(rows.size(), kTileRows);
+  for (std::int64_t tile = 0; tile < tiles; ++tile) function(rows.part(tile, tiles));
+}
+
+// One thread's view of a round of samples. Every thread of the region makes one and runs it.
+class Round {
+ public:
+  Round(const BackwardProblem& problem, const Plan& plan, const Scratch& scratch, Range samples)
+      : problem_(problem),
+        plan_(plan),
+        scratch_(scratch),
+        samples_(samples),
+        c_(problem.shape.channels),
+        k_(problem.shape.hidden),
+        sample_tokens_(problem.shape.sample_tokens()),
+        first_token_(samples.begin * sample_tokens_),
+        rows_{0, samples.size() * sample_tokens_},
+        expanded_(static_cast<const float*>(problem.expanded) + first_token_ * k_),
+        global_norm_(problem.global_norm + samples.begin * k_),
+        normalized_(problem.normalized.layout == Layout::nhwc
+                        ? static_cast<const float*>(problem.normalized.data) + first_token_ * c_
+                        : scratch.normalized),
+        tile_(scratch.tiles + omp_get_thread_num() * kTileRows * kTileColumns) {}
+
+  void run() const {
+    constexpr std::int64_t kGatherRows = 32;
+#pragma omp for nowait
+    for (std::int64_t sample = 0; sample < samples_.size(); ++sample) prepare_sample(sample);
+#pragma omp for
+    for (std::int64_t block = 0; block < ceil_div(rows_.size(), kGatherRows); ++block) {
+      gather(rows_.block(block, kGatherRows));
+    }
+#pragma omp for schedule(dynamic)
+    for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) through_projection(job);
+#pragma omp for
+    for (std::int64_t sample = 0; sample < samples_.size(); ++sample) through_grn(sample);
+#pragma omp for schedule(dynamic)
+    for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) through_gelu(job);
+#pragma omp for schedule(dynamic)
+    for (std::int64_t job = 0; job < plan_.channels.jobs(); ++job) through_expansion(job);
+#pragma omp for
+    for (std::int64_t row = 0; row < rows_.size(); ++row) {
+      layer_norm_backward(normalized_ + row * c_, problem_.parameters.norm_weight,
+                          problem_.rstd(static_cast<int>(first_token_ + row)), scratch_.branch + row * c_,
+                          c_);
+    }
+#pragma omp for schedule(dynamic)
+    for (std::int64_t job = 0; job < plan_.depthwise.jobs(); ++job) through_depthwise(job);
+  }
+
+ private:
+  // The first round is the largest, so in it every job has rows and starts its sums.
+  [[nodiscard]] bool is_first() const { return samples_.begin == 0; }
+
+  [[nodiscard]] float* weight_sum(float* result, float* parts, std::int64_t group) const {
+    return group == 0 ? result : parts + (group - 1) * c_ * k_;
+  }
+
+  void prepare_sample(std::int64_t sample) const {
+    const float* g = global_norm_ + sample * k_;
+    const float m =
+        static_cast<float>(std::accumulate(g, g + k_, 0.0) / static_cast<double>(k_)) + problem_.grn_eps;
+    scratch_.grn_mean[sample] = m;
+    for (std::int64_t k = 0; k < k_; ++k) {
+      scratch_.kappa[sample * k_ + k] = 1 + problem_.parameters.grn_weight[k] * (g[k] / m);
+    }
+  }
+
+  void gather(Range rows) const {
+    const Range tokens{first_token_ + rows.begin, first_token_ + rows.end};
+    gather_rows(problem_.grad_y, problem_.shape, tokens, problem_.sample_scale,
+                scratch_.branch + rows.begin * c_);
+    if (problem_.normalized.layout == Layout::nchw) {
+      gather_rows(problem_.normalized, problem_.shape, tokens, {}, scratch_.normalized + rows.begin * c_);
+    }
+  }
+
+  void through_projection(std::int64_t job) const {
+    const std::int64_t group = plan_.hidden.group_of(job);
+    const Range rows = plan_.hidden.rows_of(job, rows_);
+    const Range block = plan_.hidden.columns_of(job);
+    float* sum = weight_sum(problem_.grad.project_weight, scratch_.project_parts, group);
+    for_each_tile(rows, [&](Range tile) {
+      const Matrix<float> branch = part_of(scratch_.branch, c_, tile, {0, c_});
+      const Matrix<float> d = part_of(scratch_.hidden, k_, tile, block);
+      const Matrix<float> a{tile_, tile.size(), block.size(), block.size()};
+      multiply(branch, part_of(problem_.parameters.project_weight, k_, {0, c_}, block), d);
+      for (std::int64_t row = tile.begin; row < tile.end; ++row) {
+        const std::int64_t sample = row / sample_tokens_;
+        double* s = scratch_.s_parts + (sample + group) * k_ + block.begin;
+        if (row == rows.begin || row % sample_tokens_ == 0) std::fill_n(s, block.size(), 0.0);
+        float* activations = a.row(row - tile.begin);
+        gelu(problem_.gelu, expanded_ + row * k_ + block.begin, activations, block.size());
+        weigh_activations(d.row(row - tile.begin), scratch_.kappa + sample * k_ + block.begin, activations, s,
+                          block.size());
+      }
+      add_transposed_product(branch, a, part_of(sum, k_, {0, c_}, block),
+                             is_first() && tile.begin == rows.begin);
+    });
+  }
+
+  void through_grn(std::int64_t sample) const {
+    double* s = scratch_.s + sample * k_;
+    std::fill_n(s, k_, 0.0);
+    for (std::int64_t group = 0; group < plan_.hidden.groups; ++group) {
+      const Range rows = rows_.part(group, plan_.hidden.groups);
+      if (std::max(rows.begin, sample * sample_tokens_) >=
+          std::min(rows.end, (sample + 1) * sample_tokens_)) {
+        continue;
+      }
+      for (std::int64_t k = 0; k < k_; ++k) s[k] += scratch_.s_parts[(sample + group) * k_ + k];
+    }
+    const float* gamma = problem_.parameters.grn_weight;
+    const float* g = global_norm_ + sample * k_;
+    const float m = scratch_.grn_mean[sample];
+    double t_sum = 0;
+    for (std::int64_t k = 0; k < k_; ++k) t_sum += gamma[k] * s[k] * g[k];
+    const auto mean_t = static_cast<float>(t_sum / m / m / static_cast<double>(k_));
+    for (std::int64_t k = 0; k < k_; ++k) {
+      scratch_.q[sample * k_ + k] =
+          problem_.activation_factor(static_cast<float>(gamma[k] * s[k]), g[k], m, mean_t);
+    }
+  }
+
+  void add_grn_weight_gradient(Range block) const {
+    if (is_first()) std::fill_n(scratch_.grn_weight + block.begin, block.size(), 0.0);
+    for (std::int64_t sample = 0; sample < samples_.size(); ++sample) {
+      const float m = scratch_.grn_mean[sample];
+      for (std::int64_t k = block.begin; k < block.end; ++k) {
+        scratch_.grn_weight[k] += global_norm_[sample * k_ + k] / m * scratch_.s[sample * k_ + k];
+      }
+    }
+  }
+
+  void through_gelu(std::int64_t job) const {
+    const std::int64_t group = plan_.hidden.group_of(job);
+    const Range rows = plan_.hidden.rows_of(job, rows_);
+    const Range block = plan_.hidden.columns_of(job);
+    float* sum = weight_sum(problem_.grad.expand_weight, scratch_.expand_parts, group);
+    double* bias_sum = scratch_.expand_bias + group * k_ + block.begin;
+    float* activations = tile_;
+    float* slopes = tile_ + kTileColumns;
+    if (is_first()) std::fill_n(bias_sum, block.size(), 0.0);
+    if (group == 0) add_grn_weight_gradient(block);
+    for_each_tile(rows, [&](Range tile) {
+      const Matrix<float> d = part_of(scratch_.hidden, k_, tile, block);
+      for (std::int64_t row = tile.begin; row < tile.end; ++row) {
+        const std::int64_t factors = row / sample_tokens_ * k_ + block.begin;
+        gelu_with_slope(problem_.gelu, expanded_ + row * k_ + block.begin, activations, slopes, block.size());
+        form_expanded_gradient(activations, slopes, scratch_.kappa + factors, scratch_.q + factors,
+                               d.row(row - tile.begin), bias_sum, block.size());
+      }
+      add_transposed_product(d, part_of(normalized_, c_, tile, {0, c_}), part_of(sum, c_, block, {0, c_}),
+                             is_first() && tile.begin == rows.begin);
+    });
+  }
+
+  void through_expansion(std::int64_t job) const {
+    const Range block = plan_.channels.columns_of(job);
+    for_each_tile(plan_.channels.rows_of(job, rows_), [&](Range tile) {
+      multiply(part_of(scratch_.hidden, k_, tile, {0, k_}),
+               part_of(problem_.parameters.expand_weight, c_, {0, k_}, block),
+               part_of(scratch_.branch, c_, tile, block));
+    });
+  }
+
+  void through_depthwise(std::int64_t job) const {
+    const Range block = plan_.depthwise.columns_of(job);
+    double* sums = scratch_.depthwise_sums + plan_.depthwise.group_of(job) * kDepthwiseSums * c_;
+    for (int sum = 0; is_first() && sum < kDepthwiseSums; ++sum) {
+      std::fill_n(sums + sum * c_ + block.begin, block.size(), 0.0);
+    }
+    const Range image_rows = plan_.depthwise.rows_of(job, {0, samples_.size() * problem_.shape.height});
+    depthwise_backward(problem_, {.du = scratch_.branch,
+                                  .first_sample = samples_.begin,
+                                  .image_rows = image_rows,
+                                  .channels = block,
+                                  .sums = sums,
+                                  .tile = tile_});
+  }
+
+  const BackwardProblem& problem_;
+  const Plan& plan_;
+  const Scratch& scratch_;
+  Range samples_;
+  std::int64_t c_;
+  std::int64_t k_;
+  std::int64_t sample_tokens_;
+  std::int64_t first_token_;
+  Range rows_;
+  const float* expanded_;
+  const float* global_norm_;
+  const float* normalized_;
+  float* tile_;
+};
+
+}  // namespace
+
+std::size_t backward_workspace_bytes(const BackwardProblem& problem, const DeviceProperties& /*device*/) {
+  WorkspaceCarver counter;
+  carve_scratch(problem, make_plan(problem.shape, omp_get_max_threads()), counter);
+  return counter.used_bytes();
+}
+
+void backward(const BackwardProblem& problem, const DeviceProperties& /*device*/, const Context& context) {
+  const Plan plan = make_plan(problem.shape, omp_get_max_threads());
+  WorkspaceCarver carver(context.workspace);
+  const Scratch scratch = carve_scratch(problem, plan, carver);
+  const Range batch{0, problem.shape.batch};
+  const SerialBlasScope serial_blas;
+#pragma omp parallel num_threads(plan.threads)
+  {
+    for (std::int64_t round = 0; round < ceil_div(batch.size(), plan.round_samples); ++round) {
+      Round(problem, plan, scratch, batch.block(round, plan.round_samples)).run();
+    }
+    finish_parameter_gradients(problem, plan, scratch);
+  }
+}
+
+}  // namespace nearlight::convnext::cpu

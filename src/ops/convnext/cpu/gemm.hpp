@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+namespace nearlight::convnext::cpu {
+
+/// A row-major matrix inside a larger one.
+template <class Float>
+struct Matrix {
+  Float* data = nullptr;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t stride = 0;
+
+  [[nodiscard]] Float* row(std::int64_t index) const { return data + index * stride; }
+  operator Matrix<const Float>() const { return {data, rows, columns, stride}; }
+};
+
+/// product = a·b.
+void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> product);
+
+/// sum = aᵀ·b if `first`, else sum += aᵀ·b.
+void add_transposed_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> sum, bool first);
+
+/// While one lives, a product runs on the thread that asks for it. OpenBLAS's own pool would otherwise fight
+/// OpenMP's for the cores. The last one to end gives OpenBLAS its thread count back.
+class SerialBlasScope {
+ public:
+  SerialBlasScope();
+  ~SerialBlasScope();
+  SerialBlasScope(const SerialBlasScope&) = delete;
+  SerialBlasScope& operator=(const SerialBlasScope&) = delete;
+};
+
+}  // namespace nearlight::convnext::cpu

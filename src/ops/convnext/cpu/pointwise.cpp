@@ -1,0 +1,69 @@
+#include "ops/convnext/cpu/pointwise.hpp"
+
+#include "ops/convnext/cpu/simd.hpp"
+
+namespace nearlight::convnext::cpu {
+namespace {
+
+NEARLIGHT_VECTORISED void weigh(const float* d, const float* kappa, float* a, double* s, std::int64_t count) {
+#pragma omp simd
+  for (std::int64_t k = 0; k < count; ++k) {
+    s[k] += d[k] * a[k];
+    a[k] *= kappa[k];
+  }
+}
+
+NEARLIGHT_VECTORISED void form(const float* a, const float* slope, const float* kappa, const float* q,
+                               float* d, double* sums, std::int64_t count) {
+#pragma omp simd
+  for (std::int64_t k = 0; k < count; ++k) {
+    d[k] = (d[k] * kappa[k] + a[k] * q[k]) * slope[k];
+    sums[k] += d[k];
+  }
+}
+
+NEARLIGHT_VECTORISED void normalize(const float* normalized, const float* weight, float rstd, float* row,
+                                    std::int64_t count) {
+  // Lanes of its own, since a compiler's reduction may add in an order that follows the row's address.
+  constexpr int kLanes = 8;
+  float sums[kLanes] = {};
+  float dots[kLanes] = {};
+  for (std::int64_t first = 0; first < count; first += kLanes) {
+#pragma omp simd
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const float e = row[first + lane] * weight[first + lane];
+      sums[lane] += e;
+      dots[lane] += e * normalized[first + lane];
+    }
+  }
+  float mean = 0;
+  float projection = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    mean += sums[lane];
+    projection += dots[lane];
+  }
+  mean /= static_cast<float>(count);
+  projection /= static_cast<float>(count);
+#pragma omp simd
+  for (std::int64_t c = 0; c < count; ++c) {
+    row[c] = rstd * (row[c] * weight[c] - mean - normalized[c] * projection);
+  }
+}
+
+}  // namespace
+
+void weigh_activations(const float* d, const float* kappa, float* a, double* s, std::int64_t count) {
+  weigh(d, kappa, a, s, count);
+}
+
+void form_expanded_gradient(const float* a, const float* slope, const float* kappa, const float* q, float* d,
+                            double* sums, std::int64_t count) {
+  form(a, slope, kappa, q, d, sums, count);
+}
+
+void layer_norm_backward(const float* normalized, const float* weight, float rstd, float* row,
+                         std::int64_t count) {
+  normalize(normalized, weight, rstd, row, count);
+}
+
+}  // namespace nearlight::convnext::cpu

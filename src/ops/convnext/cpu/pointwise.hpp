@@ -1,0 +1,19 @@
+// The steps between the products, each on one token's row or a block of it.
+#pragma once
+
+#include <cstdint>
+
+namespace nearlight::convnext::cpu {
+
+/// s += D·A, then A *= κ, where D is a row of G W2.
+void weigh_activations(const float* d, const float* kappa, float* a, double* s, std::int64_t count);
+
+/// Turns D into dZ = (D·κ + A·q)·slope, and adds that to `sums`.
+void form_expanded_gradient(const float* a, const float* slope, const float* kappa, const float* q, float* d,
+                            double* sums, std::int64_t count);
+
+/// Turns a row of dZ W1 into du = r·(e − mean e − x̂·mean(e·x̂)), where e is the row times `weight`.
+void layer_norm_backward(const float* normalized, const float* weight, float rstd, float* row,
+                         std::int64_t count);
+
+}  // namespace nearlight::convnext::cpu
