@@ -19,9 +19,12 @@ endif()
 nearlight_layer(ops)
 add_subdirectory(ops/convnext)
 
+nearlight_layer(c_api c_api/call.cpp c_api/convnext.cpp c_api/library.cpp c_api/sol.cpp)
+target_link_libraries(nearlight_c_api PRIVATE nearlight_dlpack OpenMP::OpenMP_CXX)
+
 add_library(nearlight SHARED)
 add_library(nearlight::nearlight ALIAS nearlight)
 target_include_directories(nearlight PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
-target_link_libraries(nearlight PRIVATE nearlight_core nearlight_runtime nearlight_ops)
+target_link_libraries(nearlight PRIVATE nearlight_core nearlight_runtime nearlight_ops nearlight_c_api)
 # The static CUDA runtime stays private, beside whichever one the caller has loaded.
 target_link_options(nearlight PRIVATE "LINKER:--exclude-libs,ALL")
