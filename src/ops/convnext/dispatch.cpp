@@ -7,12 +7,16 @@
 
 #include "nearlight/runtime.hpp"
 #include "ops/convnext/cpu/backward.hpp"
+#include "ops/convnext/cuda/backward.hpp"
 #include "ops/convnext/validate.hpp"
 
 namespace nearlight::convnext {
 namespace {
 
 constexpr std::array kVariants{
+#if NEARLIGHT_HAS_CUDA
+    Variant{"portable", DeviceKind::cuda, gpu::backward_workspace_bytes, gpu::backward},
+#endif
     Variant{"blas", DeviceKind::cpu, cpu::backward_workspace_bytes, cpu::backward},
 };
 

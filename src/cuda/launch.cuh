@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "nearlight/device.hpp"
+#include "runtime/cuda_status.hpp"
+
+namespace nearlight::cuda {
+
+/// `early` lets a kernel start while the previous one runs; it must then call ptx::wait_for_previous_kernel.
+enum class Start : std::uint8_t { after_previous, early };
+
+struct Launch {
+  const char* name;
+  std::int64_t blocks;
+  int threads;
+  std::size_t shared_bytes = 0;  // the same in every launch of a kernel
+  StreamView stream{};
+  Start start = Start::early;
+};
+
+/// Raises the kernel's shared memory limit, once a device, and tells whether its code can start early.
+template <auto Kernel>
+bool configure_kernel(const Launch& launch) {
+  enum State : std::uint8_t { unknown, serial, overlapping };
+  static std::array<std::atomic<State>, 256> states{};
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), launch.name);
+  std::atomic<State>& state = states.at(static_cast<std::size_t>(device));
+  if (state == unknown) {
+    check_cuda(cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    static_cast<int>(launch.shared_bytes)),
+               launch.name);
+    cudaFuncAttributes attributes{};
+    check_cuda(cudaFuncGetAttributes(&attributes, Kernel), launch.name);
+    // Code built for an older target has no waits, whichever GPU runs it.
+    state = attributes.ptxVersion >= 90 ? overlapping : serial;
+  }
+  return state == overlapping;
+}
+
+template <auto Kernel, class... Arguments>
+void launch(const Launch& launch, const Arguments&... arguments) {
+  const bool can_start_early = configure_kernel<Kernel>(launch);
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(launch.blocks));
+  config.blockDim = dim3(static_cast<unsigned>(launch.threads));
+  config.dynamicSmemBytes = launch.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(launch.stream.handle);
+  config.attrs = &early;
+  config.numAttrs = can_start_early && launch.start == Start::early ? 1 : 0;
+  check_cuda(cudaLaunchKernelEx(&config, Kernel, arguments...), launch.name);
+}
+
+/// The launch's shared memory, as the struct whose size it was given.
+template <class Storage>
+__device__ Storage& shared_storage() {
+  extern __shared__ __align__(128) std::byte dynamic_shared[];
+  return *reinterpret_cast<Storage*>(dynamic_shared);
+}
+
+}  // namespace nearlight::cuda

@@ -1,0 +1,47 @@
+// The kernels of the backward pass, in the order of their launches.
+//
+// From sm_90 on each starts while the one before still runs. A kernel that waits for its predecessor before
+// it lets its successor start vouches that everything earlier has ended; each step says what it leans on.
+// Every kernel waits at some point, so the last one's end is the end of all.
+#pragma once
+
+#include "ops/convnext/plan.hpp"
+
+namespace nearlight::convnext::gpu {
+
+/// What every kernel takes, by value.
+struct BackwardCall {
+  BackwardProblem problem;
+  BackwardPlan plan;
+  BackwardScratch scratch;
+};
+
+/// G, x̂, W1ᵀ and W2ᵀ as operands; parts of db2; m and κ. It starts after the caller's work has ended, so any
+/// later kernel may read the arguments at once.
+void launch_prepare(const BackwardCall& call, StreamView stream);
+
+/// Parts of Σ P·κ and of s. Vouches for `prepare`.
+void launch_project_weight_gradient(const BackwardCall& call, StreamView stream);
+
+/// q, db2, and parts of dγ.
+void launch_grn_gradient(const BackwardCall& call, StreamView stream);
+
+/// dZ. Its product needs only `prepare`, so it waits just before its epilogue.
+void launch_grad_expanded(const BackwardCall& call, StreamView stream);
+
+/// du, and parts of dwl and dbl; where LayerNorm is not fused, only dZ W1. Vouches for dZ.
+void launch_grad_conv(const BackwardCall& call, StreamView stream);
+
+/// LayerNorm's step on dZ W1, in place.
+void launch_norm_gradient(const BackwardCall& call, StreamView stream);
+
+/// Parts of Q and db1. It needs only dZ, so it runs beside the kernel before it and waits at its end.
+void launch_expand_weight_gradient(const BackwardCall& call, StreamView stream);
+
+/// dx, and parts of dWd and dbd. Vouches for all before it.
+void launch_depthwise_gradient(const BackwardCall& call, StreamView stream);
+
+/// Adds up the parts. Only the depthwise sums wait.
+void launch_finish(const BackwardCall& call, StreamView stream);
+
+}  // namespace nearlight::convnext::gpu

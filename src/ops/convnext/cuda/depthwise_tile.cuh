@@ -1,0 +1,186 @@
+// A 14×14 tile of 16 channels, as the depthwise kernels share it out. A thread owns one channel of a 2×7
+// patch; a warp is 16 channels of two patches side by side, and seven warps lie one below another.
+#pragma once
+
+#include "cuda/element.cuh"
+#include "cuda/ptx/async_copy.cuh"
+#include "cuda/reduce.cuh"
+#include "ops/convnext/plan.hpp"
+
+namespace nearlight::convnext::gpu {
+
+inline constexpr int kPatchRows = 2;
+inline constexpr int kPatchColumns = 7;
+inline constexpr int kPatchesPerTile = kDepthwiseTile * kDepthwiseTile / (kPatchRows * kPatchColumns);
+inline constexpr int kDepthwiseThreads = kPatchesPerTile * kDepthwiseChannels;
+inline constexpr int kHaloTile = kDepthwiseTile + kFilterSize - 1;
+
+using Patch = float[kPatchRows][kPatchColumns];
+
+/// The tile with its halo, channels innermost.
+template <class T>
+using HaloTile = T[kHaloTile][kHaloTile][kDepthwiseChannels];
+
+/// The tile of an NCHW image on its way in or out. The padding keeps a warp's accesses in different banks.
+using PlanarTile = float[kDepthwiseChannels][kDepthwiseTile * kDepthwiseTile + 2];
+
+/// The filters, padded so that a row is two vectors and eight channels take different banks.
+struct alignas(16) PaddedFilter {
+  float rows[kFilterSize][8];
+  float padding[4];
+};
+
+__device__ inline int patch_channel() { return cuda::thread_index() % kDepthwiseChannels; }
+__device__ inline int patch_row() { return cuda::warp_index() * kPatchRows; }
+__device__ inline int patch_column() { return cuda::lane_index() / kDepthwiseChannels * kPatchColumns; }
+
+__device__ inline void load_filters(PaddedFilter (&filters)[kDepthwiseChannels], const float* weight,
+                                    int first_channel, int channels) {
+  for (int i = cuda::thread_index(); i < kDepthwiseChannels * kFilterTaps; i += kDepthwiseThreads) {
+    const int tap = i % kFilterTaps;
+    ptx::copy_async_4(
+        ptx::shared_address(&filters[i / kFilterTaps].rows[tap / kFilterSize][tap % kFilterSize]),
+        weight + first_channel * kFilterTaps + i, first_channel + i / kFilterTaps < channels);
+  }
+}
+
+/// Moves one tile between global memory, shared memory and the threads' patches. Pixels beyond the image read
+/// as zero and are not written.
+class ImageTile {
+ public:
+  __device__ ImageTile(const Shape& shape, int tile, int first_channel)
+      : shape_(shape), first_channel_(first_channel) {
+    const int across = ceil_div(shape.width, kDepthwiseTile);
+    const int down = ceil_div(shape.height, kDepthwiseTile);
+    left_ = tile % across * kDepthwiseTile;
+    top_ = tile / across % down * kDepthwiseTile;
+    sample_ = tile / across / down;
+  }
+
+  /// Starts loading an NHWC image's tile and halo.
+  template <class T>
+  __device__ void start_halo(HaloTile<T>& to, const T* image) const {
+    constexpr int kVector = 16 / sizeof(T);
+    constexpr int kRowPieces = kHaloTile * kDepthwiseChannels / kVector;
+    constexpr int kRowsPerPass = kDepthwiseThreads / kRowPieces;
+    const int first_row = cuda::thread_index() / kRowPieces;
+    if (first_row >= kRowsPerPass) return;
+    const int column = cuda::thread_index() % kRowPieces * kVector / kDepthwiseChannels;
+    const int channel = cuda::thread_index() * kVector % kDepthwiseChannels;
+    const int w = left_ - kFilterReach + column;
+    const int h = top_ - kFilterReach + first_row;
+    const bool in_row = w >= 0 && w < shape_.width && first_channel_ + channel < shape_.channels;
+    const T* from = image + nhwc_offset(h, w, channel);
+#pragma unroll
+    for (int row = 0; row < kHaloTile; row += kRowsPerPass) {
+      ptx::copy_async_16(ptx::shared_address(&to[first_row + row][column][channel]),
+                         from + row * nhwc_row_stride(), in_row && h + row >= 0 && h + row < shape_.height);
+    }
+  }
+
+  /// Starts reading the thread's patch: straight into `patch` from NHWC, or into `staged` from NCHW.
+  template <class T>
+  __device__ void start_patch(Patch& patch, PlanarTile& staged, const Image& image) const {
+    const T* data = static_cast<const T*>(image.data);
+    if (image.layout == Layout::nhwc) {
+      for_each_patch_pixel([&](int r, int s, std::int64_t offset, bool inside) {
+        patch[r][s] = inside ? static_cast<float>(data[offset]) : 0.0F;
+      });
+      return;
+    }
+    for_each_channel([&](int channel, std::int64_t offset, bool inside) {
+      float* to = &staged[channel][cuda::thread_index()];
+      if constexpr (cuda::kIsFloat<T>) {
+        ptx::copy_async_4(ptx::shared_address(to), data + offset, inside);
+      } else {
+        *to = inside ? static_cast<float>(data[offset]) : 0.0F;
+      }
+    });
+  }
+
+  /// Call it once the block's copies have landed.
+  __device__ static void finish_patch(Patch& patch, const PlanarTile& staged, const Image& image) {
+    if (image.layout == Layout::nhwc) return;
+#pragma unroll
+    for (int i = 0; i < kPatchRows * kPatchColumns; ++i) {
+      patch[i / kPatchColumns][i % kPatchColumns] = staged[patch_channel()][staged_pixel(i)];
+    }
+  }
+
+  /// Every thread calls it. It holds a barrier, after which the block's earlier reads of shared memory are
+  /// done.
+  template <class T>
+  __device__ void store_patch(const Patch& patch, PlanarTile& staged, const Image& image) const {
+    T* data = static_cast<T*>(image.data);
+    if (image.layout == Layout::nhwc) {
+      for_each_patch_pixel([&](int r, int s, std::int64_t offset, bool inside) {
+        if (inside) data[offset] = static_cast<T>(patch[r][s]);
+      });
+      __syncthreads();
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kPatchRows * kPatchColumns; ++i) {
+      staged[patch_channel()][staged_pixel(i)] = patch[i / kPatchColumns][i % kPatchColumns];
+    }
+    __syncthreads();
+    for_each_channel([&](int channel, std::int64_t offset, bool inside) {
+      if (inside) data[offset] = static_cast<T>(staged[channel][cuda::thread_index()]);
+    });
+  }
+
+ private:
+  __device__ static int staged_pixel(int i) {
+    return (patch_row() + i / kPatchColumns) * kDepthwiseTile + patch_column() + i % kPatchColumns;
+  }
+
+  [[nodiscard]] __device__ std::int64_t nhwc_row_stride() const {
+    return static_cast<std::int64_t>(shape_.width) * shape_.channels;
+  }
+
+  [[nodiscard]] __device__ std::int64_t nhwc_offset(int h, int w, int channel) const {
+    return (sample_ * shape_.height + h) * nhwc_row_stride() +
+           static_cast<std::int64_t>(w) * shape_.channels + first_channel_ + channel;
+  }
+
+  // visit(row, column, NHWC offset, inside) for the thread's patch.
+  template <class Visitor>
+  __device__ void for_each_patch_pixel(const Visitor& visit) const {
+    const int h = top_ + patch_row();
+    const int w = left_ + patch_column();
+    const int columns = first_channel_ + patch_channel() < shape_.channels ? shape_.width - w : 0;
+#pragma unroll
+    for (int r = 0; r < kPatchRows; ++r) {
+      const std::int64_t row = nhwc_offset(h + r, w, patch_channel());
+#pragma unroll
+      for (int s = 0; s < kPatchColumns; ++s)
+        visit(r, s, row + s * shape_.channels, h + r < shape_.height && s < columns);
+    }
+  }
+
+  // visit(channel, NCHW offset, inside) for the pixel with the thread's number.
+  template <class Visitor>
+  __device__ void for_each_channel(const Visitor& visit) const {
+    if (cuda::thread_index() >= kDepthwiseTile * kDepthwiseTile) return;
+    const int h = top_ + cuda::thread_index() / kDepthwiseTile;
+    const int w = left_ + cuda::thread_index() % kDepthwiseTile;
+    const int channels = h < shape_.height && w < shape_.width ? shape_.channels - first_channel_ : 0;
+    const std::int64_t plane = shape_.sample_tokens();
+    const std::int64_t first =
+        (static_cast<std::int64_t>(sample_) * shape_.channels + first_channel_) * plane +
+        static_cast<std::int64_t>(h) * shape_.width + w;
+#pragma unroll
+    for (int channel = 0; channel < kDepthwiseChannels; ++channel) {
+      // Channels come in eights.
+      visit(channel, first + channel * plane, channel / 8 * 8 < channels);
+    }
+  }
+
+  const Shape& shape_;
+  int first_channel_;
+  int sample_;
+  int top_;
+  int left_;
+};
+
+}  // namespace nearlight::convnext::gpu

@@ -1,0 +1,52 @@
+// GELU and its slope, each form from one exponential and one reciprocal. tanh.approx would be quicker, but
+// errs by 5e-4.
+#pragma once
+
+#include <type_traits>
+
+#include "cuda/ptx/approximate.cuh"
+#include "nearlight/convnext.hpp"
+
+namespace nearlight::convnext::gpu {
+
+struct Activation {
+  float value;
+  float slope;
+};
+
+template <Gelu Form>
+__device__ Activation gelu(float z) {
+  constexpr float kLog2E = 1.4426950408889634F;
+  const float square = z * z;
+  if constexpr (Form == Gelu::tanh) {
+    // (1 + tanh u) / 2 is the logistic function of 2u = z (kLinear + kCubic z²).
+    constexpr float kLinear = 2 * 0.7978845608028654F;
+    constexpr float kCubic = kLinear * 0.044715F;
+    const float gate =
+        ptx::reciprocal_approx(1 + ptx::exp2_approx(z * fmaf(-kLog2E * kCubic, square, -kLog2E * kLinear)));
+    const float value = z * gate;
+    return {value, fmaf(fmaf(-value, gate, value), fmaf(3 * kCubic, square, kLinear), gate)};
+  } else {
+    // The normal tail by Abramowitz and Stegun's 26.2.17, within 7.5e-8.
+    const float density = ptx::exp2_approx(fmaf(-kLog2E / 2, square, -1.3257480647361592F));  // log2 √(2π)
+    const float t = ptx::reciprocal_approx(fmaf(0.2316419F, fabsf(z), 1));
+    const float series = fmaf(
+        fmaf(fmaf(fmaf(1.330274429F, t, -1.821255978F), t, 1.781477937F), t, -0.356563782F), t, 0.319381530F);
+    const float tail = density * t * series;
+    const float gate = z < 0 ? tail : 1 - tail;
+    return {z * gate, fmaf(z, density, gate)};
+  }
+}
+
+/// Calls `visit` with the form as a compile-time constant.
+#pragma nv_exec_check_disable
+template <class Visitor>
+__host__ __device__ void with_gelu(Gelu form, const Visitor& visit) {
+  if (form == Gelu::tanh) {
+    visit(std::integral_constant<Gelu, Gelu::tanh>{});
+  } else {
+    visit(std::integral_constant<Gelu, Gelu::erf>{});
+  }
+}
+
+}  // namespace nearlight::convnext::gpu

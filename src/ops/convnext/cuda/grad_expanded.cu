@@ -1,0 +1,102 @@
+// dZ = ((G W2)·κ + A·q) · gelu′(Z), stored as an operand for the two products that follow.
+
+#include "cuda/launch.cuh"
+#include "cuda/ptx/grid_dependency.cuh"
+#include "ops/convnext/cuda/backward_steps.hpp"
+#include "ops/convnext/cuda/gelu.cuh"
+#include "ops/convnext/cuda/row_tiles.cuh"
+
+namespace nearlight::convnext::gpu {
+namespace {
+
+using namespace nearlight::cuda;
+
+template <class T>
+__device__ const T* expanded_at(const BackwardProblem& problem, int token, int k) {
+  return static_cast<const T*>(problem.expanded) + static_cast<std::int64_t>(token) * problem.shape.hidden +
+         k;
+}
+
+// Z is most of the kernel's traffic, and can be on its way while the product runs.
+template <class T, class Product>
+__device__ void prefetch_expanded(const BackwardProblem& problem, const Product& product) {
+#pragma unroll
+  for (int i = 0; i < Product::kLaneRows; ++i) {
+    if (product.row(i) < problem.shape.tokens() && product.column() < problem.shape.hidden) {
+      ptx::prefetch_to_l2(expanded_at<T>(problem, product.row(i), product.column()));
+    }
+  }
+}
+
+template <class T, Gelu Form, class Product>
+__device__ void store_gradient(const BackwardCall& call, const Product& product) {
+  const Shape& shape = call.problem.shape;
+  const int k = product.column();
+  if (k >= shape.hidden) return;
+  const auto load_row = [&](int i) {
+    return load_octet(expanded_at<T>(call.problem, min(product.row(i), shape.tokens() - 1), k));
+  };
+  Octet z = load_row(0);
+  ptx::wait_for_previous_kernel();
+
+  int sample_end = 0;
+  Octet response{};
+  Octet factor{};
+#pragma unroll
+  for (int i = 0; i < Product::kLaneRows; ++i) {
+    const int token = product.row(i);
+    if (token >= shape.tokens()) return;
+    const Octet next_z = i + 1 < Product::kLaneRows ? load_row(i + 1) : Octet{};
+    if (token >= sample_end) {
+      const int sample = token / shape.sample_tokens();
+      sample_end = (sample + 1) * shape.sample_tokens();
+      response = load_octet(call.scratch.response + static_cast<std::int64_t>(sample) * shape.hidden + k);
+      factor =
+          load_octet(call.scratch.activation_factor + static_cast<std::int64_t>(sample) * shape.hidden + k);
+    }
+    Octet gradient = product.result(i);
+#pragma unroll
+    for (int j = 0; j < Octet::kSize; ++j) {
+      const Activation a = gelu<Form>(z[j]);
+      gradient[j] = fmaf(gradient[j], response[j], a.value * factor[j]) * a.slope;
+    }
+    store_operand<T>(call.scratch.grad_expanded, token, k, gradient);
+    z = next_z;
+  }
+}
+
+template <class T, RowTile Tile>
+__global__ void __launch_bounds__(TokenProduct<T, Tile>::kThreads, kRowProductConfig<Tile>.resident_blocks)
+    grad_expanded(const __grid_constant__ BackwardCall call) {
+  using Product = TokenProduct<T, Tile>;
+  auto product = product_of_block<Product>(block_index(), call.problem.shape.hidden);
+  prefetch_expanded<T>(call.problem, product);
+  product.multiply(call.scratch.grad_branch, call.scratch.project_weight_t,
+                   shared_storage<typename Product::SharedStorage>());
+  ptx::let_next_kernel_start();
+  if (call.problem.gelu == Gelu::tanh) {
+    store_gradient<T, Gelu::tanh>(call, product);
+  } else {
+    store_gradient<T, Gelu::erf>(call, product);
+  }
+}
+
+}  // namespace
+
+void launch_grad_expanded(const BackwardCall& call, StreamView stream) {
+  const Shape& shape = call.problem.shape;
+  with_element_type(call.problem.dtype, [&]<class T>(T) {
+    with_row_tile(call.plan.grad_expanded_tile, [&]<class Tile>(Tile) {
+      using Product = TokenProduct<T, Tile::value>;
+      launch<grad_expanded<T, Tile::value>>(
+          {.name = "grad_expanded",
+           .blocks = row_product_blocks(Tile::value, shape.tokens(), shape.hidden),
+           .threads = Product::kThreads,
+           .shared_bytes = sizeof(typename Product::SharedStorage),
+           .stream = stream},
+          call);
+    });
+  });
+}
+
+}  // namespace nearlight::convnext::gpu

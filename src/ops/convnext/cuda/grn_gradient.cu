@@ -1,0 +1,69 @@
+// The small step between the first two passes. A block takes a sample: it adds up s, and from it computes q
+// and the sample's part of dγ. The remaining blocks add up db2.
+
+#include "cuda/launch.cuh"
+#include "cuda/ptx/grid_dependency.cuh"
+#include "cuda/reduce.cuh"
+#include "ops/convnext/cuda/backward_steps.hpp"
+
+namespace nearlight::convnext::gpu {
+namespace {
+
+using namespace nearlight::cuda;
+
+constexpr int kThreads = 512;
+
+__device__ void sample_step(const BackwardCall& call, int sample) {
+  const BackwardProblem& problem = call.problem;
+  const TokenSplit& split = call.plan.project_split;
+  const int hidden = problem.shape.hidden;
+  const int tiles = channel_tiles(problem.shape);
+  const std::int64_t first = static_cast<std::int64_t>(sample) * hidden;
+  const float* g = problem.global_norm + first;
+  const float* parts =
+      call.scratch.s_parts +
+      static_cast<std::int64_t>(TokenSplit::meeting(split.first_split_of(sample), sample)) * tiles * hidden;
+  const int part_count = (split.last_split_of(sample) - split.first_split_of(sample) + 1) * tiles;
+  float* q = call.scratch.activation_factor + first;
+  const float m = call.scratch.mean_norm[sample];
+
+  float t = 0;
+  for (int k = thread_index(); k < hidden; k += kThreads) {
+    const float n = g[k] / m;
+    const float gamma = problem.parameters.grn_weight[k];
+    const float s = sum_terms(0, part_count, 1,
+                              [&](int part) { return parts[static_cast<std::int64_t>(part) * hidden + k]; });
+    call.scratch.grn_weight.values[first + k] = n * s;
+    q[k] = gamma * s;
+    t += gamma * s / m * n;
+  }
+  const float mean_t = sum_over_block<kThreads>(t) / static_cast<float>(hidden);
+  for (int k = thread_index(); k < hidden; k += kThreads)
+    q[k] = problem.activation_factor(q[k], g[k], m, mean_t);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    grn_gradient(const __grid_constant__ BackwardCall call, const ColumnSum project_bias) {
+  ptx::let_next_kernel_start();
+  if (block_index() < project_bias.blocks()) {
+    project_bias.run<kThreads>(block_index());
+  } else {
+    ptx::wait_for_previous_kernel();
+    sample_step(call, block_index() - project_bias.blocks());
+  }
+}
+
+}  // namespace
+
+void launch_grn_gradient(const BackwardCall& call, StreamView stream) {
+  const Parts& parts = call.scratch.project_bias;
+  const ColumnSum project_bias{parts.values, parts.count, call.problem.shape.channels,
+                               call.problem.grad.project_bias};
+  launch<grn_gradient>({.name = "grn_gradient",
+                        .blocks = project_bias.blocks() + call.problem.shape.batch,
+                        .threads = kThreads,
+                        .stream = stream},
+                       call, project_bias);
+}
+
+}  // namespace nearlight::convnext::gpu

@@ -1,0 +1,204 @@
+// Turns dy, x̂ and both weights into tensor-core operands, whatever their layout, so that the products need
+// only one. A block converts a 64×64 tile; an NCHW tile is transposed through shared memory. The first B
+// blocks compute m and κ.
+
+#include "cuda/launch.cuh"
+#include "cuda/operand.cuh"
+#include "cuda/ptx/grid_dependency.cuh"
+#include "cuda/reduce.cuh"
+#include "ops/convnext/cuda/backward_steps.hpp"
+
+namespace nearlight::convnext::gpu {
+namespace {
+
+using namespace nearlight::cuda;
+
+constexpr int kThreads = 256;
+constexpr int kOctetsAcross = kConvertTile / Octet::kSize;
+constexpr int kRowsPerPass = kThreads / kOctetsAcross;
+constexpr int kPasses = kConvertTile / kRowsPerPass;
+
+// A weight to be transposed is an NCHW image of one sample.
+struct Conversion {
+  const void* source = nullptr;
+  DType dtype = DType::f32;
+  Layout layout = Layout::nchw;
+  int sample_rows = 0;
+  OperandMatrix result{};
+  SampleScale scale{};
+  float* column_sums = nullptr;  // [row tiles, columns], or null
+
+  [[nodiscard]] __host__ __device__ int column_tiles() const {
+    return ceil_div(result.columns, kConvertTile);
+  }
+  [[nodiscard]] __host__ __device__ int blocks() const {
+    return source == result.data ? 0 : ceil_div(result.rows, kConvertTile) * column_tiles();
+  }
+};
+
+struct Conversions {
+  Conversion list[4];
+};
+
+struct SharedStorage {
+  float tile[kConvertTile][kConvertTile + 1];  // [column][row]
+  float warp_sums[kThreads / kWarpSize][kConvertTile];
+};
+
+template <class Source>
+__device__ void stage_transposed(const Conversion& job, int first_row, int first_column,
+                                 SharedStorage& shared) {
+  constexpr int kColumnsPerPass = kThreads / kConvertTile;
+  const int tile_row = thread_index() % kConvertTile;
+  const int tile_column = thread_index() / kConvertTile;
+  const int row = first_row + tile_row;
+  const std::int64_t plane =
+      static_cast<std::int64_t>(row / job.sample_rows) * job.result.columns + first_column + tile_column;
+  const Source* from =
+      static_cast<const Source*>(job.source) + plane * job.sample_rows + row % job.sample_rows;
+  const int columns_left = row < job.result.rows ? job.result.columns - first_column - tile_column : 0;
+  float values[kConvertTile / kColumnsPerPass];
+#pragma unroll
+  for (int column = 0; column < kConvertTile; column += kColumnsPerPass) {
+    values[column / kColumnsPerPass] =
+        column < columns_left ? static_cast<float>(from[static_cast<std::int64_t>(column) * job.sample_rows])
+                              : 0.0F;
+  }
+#pragma unroll
+  for (int column = 0; column < kConvertTile; column += kColumnsPerPass) {
+    shared.tile[tile_column + column][tile_row] = values[column / kColumnsPerPass];
+  }
+}
+
+__device__ void store_column_sums(const Conversion& job, int row_tile, int first_column, const Octet& sums,
+                                  SharedStorage& shared) {
+#pragma unroll
+  for (int i = 0; i < Octet::kSize; ++i) {
+    const float sum = sum_over_lanes<kOctetsAcross>(sums[i]);
+    if (lane_index() < kOctetsAcross) shared.warp_sums[warp_index()][lane_index() * Octet::kSize + i] = sum;
+  }
+  __syncthreads();
+  const int column = first_column + thread_index();
+  if (thread_index() < kConvertTile && column < job.result.columns) {
+    job.column_sums[static_cast<std::int64_t>(row_tile) * job.result.columns + column] = sum_terms(
+        0, kThreads / kWarpSize, 1, [&](int warp) { return shared.warp_sums[warp][thread_index()]; });
+  }
+}
+
+template <class T, class Source>
+__device__ void convert_tile(const Conversion& job, int block, SharedStorage& shared) {
+  const int row_tile = block / job.column_tiles();
+  const int first_row = row_tile * kConvertTile;
+  const int first_column = block % job.column_tiles() * kConvertTile;
+  const int tile_row = thread_index() / kOctetsAcross;
+  const int tile_column = thread_index() % kOctetsAcross * Octet::kSize;
+  const int column = first_column + tile_column;
+  const int rows_left = column < job.result.columns ? job.result.rows - first_row - tile_row : 0;
+
+  Octet values[kPasses] = {};
+  float scales[kPasses] = {};
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    if (pass * kRowsPerPass >= rows_left) continue;
+    const int row = first_row + tile_row + pass * kRowsPerPass;
+    scales[pass] = job.scale(row / job.sample_rows);
+    if (job.layout == Layout::nhwc) {
+      values[pass] = load_octet(static_cast<const Source*>(job.source) +
+                                static_cast<std::int64_t>(row) * job.result.columns + column);
+    }
+  }
+  if (job.layout == Layout::nchw) {
+    stage_transposed<Source>(job, first_row, first_column, shared);
+    __syncthreads();
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+#pragma unroll
+      for (int i = 0; i < Octet::kSize; ++i)
+        values[pass][i] = shared.tile[tile_column + i][tile_row + pass * kRowsPerPass];
+    }
+  }
+
+  Octet sums{};
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    if (pass * kRowsPerPass >= rows_left) continue;
+#pragma unroll
+    for (int i = 0; i < Octet::kSize; ++i) {
+      values[pass][i] *= scales[pass];
+      sums[i] += values[pass][i];
+    }
+    store_operand<T>(job.result, first_row + tile_row + pass * kRowsPerPass, column, values[pass]);
+  }
+  if (job.column_sums != nullptr) store_column_sums(job, row_tile, first_column, sums, shared);
+}
+
+__device__ void compute_response(const BackwardCall& call, int sample) {
+  const BackwardProblem& problem = call.problem;
+  const int hidden = problem.shape.hidden;
+  const std::int64_t first = static_cast<std::int64_t>(sample) * hidden;
+  const float* g = problem.global_norm + first;
+  const float total =
+      sum_over_block<kThreads>(sum_terms(thread_index(), hidden, kThreads, [&](int k) { return g[k]; }));
+  const float m = total / static_cast<float>(hidden) + problem.grn_eps;
+  if (thread_index() == 0) call.scratch.mean_norm[sample] = m;
+  for (int k = thread_index(); k < hidden; k += kThreads) {
+    call.scratch.response[first + k] = fmaf(problem.parameters.grn_weight[k], g[k] / m, 1);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    prepare(const __grid_constant__ BackwardCall call, const __grid_constant__ Conversions conversions) {
+  __shared__ SharedStorage shared;
+  ptx::let_next_kernel_start();
+  int block = block_index() - call.problem.shape.batch;
+  if (block < 0) {
+    compute_response(call, block_index());
+    return;
+  }
+  const Conversion* job = conversions.list;
+  for (; block >= job->blocks(); ++job) block -= job->blocks();
+  if (kIsFloat<T> || job->dtype == DType::f32) {
+    convert_tile<T, float>(*job, block, shared);
+  } else {
+    convert_tile<T, T>(*job, block, shared);
+  }
+}
+
+Conversion of_image(const Image& image, const Shape& shape, const OperandMatrix& result) {
+  return {.source = image.data,
+          .dtype = image.dtype,
+          .layout = image.layout,
+          .sample_rows = shape.sample_tokens(),
+          .result = result};
+}
+
+Conversion of_weight(const float* weight, const OperandMatrix& transposed) {
+  return {.source = weight, .sample_rows = transposed.rows, .result = transposed};
+}
+
+}  // namespace
+
+void launch_prepare(const BackwardCall& call, StreamView stream) {
+  const BackwardProblem& problem = call.problem;
+  Conversion grad_branch = of_image(problem.grad_y, problem.shape, call.scratch.grad_branch);
+  grad_branch.scale = problem.sample_scale;
+  grad_branch.column_sums = call.scratch.project_bias.values;
+  // G comes last: the next kernel reads it, and may find it in L2.
+  const Conversions conversions{{of_weight(problem.parameters.project_weight, call.scratch.project_weight_t),
+                                 of_weight(problem.parameters.expand_weight, call.scratch.expand_weight_t),
+                                 of_image(problem.normalized, problem.shape, call.scratch.normalized),
+                                 grad_branch}};
+  std::int64_t blocks = problem.shape.batch;
+  for (const Conversion& conversion : conversions.list) blocks += conversion.blocks();
+  with_element_type(problem.dtype, [&]<class T>(T) {
+    launch<prepare<T>>({.name = "prepare",
+                        .blocks = blocks,
+                        .threads = kThreads,
+                        .stream = stream,
+                        .start = Start::after_previous},
+                       call, conversions);
+  });
+}
+
+}  // namespace nearlight::convnext::gpu

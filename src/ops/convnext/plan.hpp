@@ -1,0 +1,110 @@
+// Tiles, grids and the workspace of the GPU backward pass. All of it is host arithmetic.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/workspace.hpp"
+#include "cuda/operand_matrix.hpp"
+#include "ops/convnext/problem.hpp"
+
+namespace nearlight::convnext {
+
+inline constexpr int kConvertTile = 64;        // tokens and channels that a block turns into an operand
+inline constexpr int kProductColumns = 128;    // every product's tile is this wide
+inline constexpr int kChunkTokens = 32;        // a step of a sum over tokens
+inline constexpr int kNormTokens = 32;         // tokens a block of the separate LayerNorm kernel
+inline constexpr int kDepthwiseTile = 14;      // pixels, each way
+inline constexpr int kDepthwiseChannels = 16;  // channels a block
+
+/// Tokens a block of the products whose rows are tokens.
+enum class RowTile : std::uint8_t { rows_32 = 32, rows_64 = 64, rows_128 = 128 };
+
+/// Tokens a warp of those products.
+constexpr int warp_rows(RowTile tile) { return tile == RowTile::rows_128 ? 64 : 32; }
+
+/// Hidden channels a block of the products that sum over tokens.
+enum class HiddenTile : std::uint8_t { hidden_64 = 64, hidden_128 = 128 };
+
+/// How a sum over tokens is shared among blocks. Tokens come in groups, and no chunk spans two groups.
+struct TokenSplit {
+  HiddenTile tile = HiddenTile::hidden_128;
+  int groups = 0;
+  int group_tokens = 0;
+  int chunks_per_split = 0;
+
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int group_chunks() const {
+    return ceil_div(group_tokens, kChunkTokens);
+  }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int chunks() const { return groups * group_chunks(); }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int splits() const { return ceil_div(chunks(), chunks_per_split); }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int first_split_of(int group) const {
+    return group * group_chunks() / chunks_per_split;
+  }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int last_split_of(int group) const {
+    return ((group + 1) * group_chunks() - 1) / chunks_per_split;
+  }
+
+  /// Splits and groups both only grow along the tokens, so their sum numbers the pairs that meet.
+  NEARLIGHT_HOST_DEVICE static int meeting(int split, int group) { return split + group; }
+  [[nodiscard]] int meetings() const { return splits() + groups - 1; }
+};
+
+struct BackwardPlan {
+  TokenSplit project_split{};  // P = Gᵀ A, a group a sample
+  TokenSplit expand_split{};   // Q = dZᵀ x̂, one group
+  RowTile grad_expanded_tile = RowTile::rows_128;
+  RowTile grad_conv_tile = RowTile::rows_128;
+  int depthwise_workers = 0;  // blocks that share the image tiles of one group of channels
+};
+
+BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device);
+
+NEARLIGHT_HOST_DEVICE inline int channel_tiles(const Shape& shape) {
+  return ceil_div(shape.channels, kProductColumns);
+}
+
+/// LayerNorm's backward step needs a token's every channel, so only one tile's worth runs as an epilogue.
+inline bool norm_is_fused(const Shape& shape) { return channel_tiles(shape) == 1; }
+
+NEARLIGHT_HOST_DEVICE inline int depthwise_tiles(const Shape& shape) {
+  return shape.batch * ceil_div(shape.height, kDepthwiseTile) * ceil_div(shape.width, kDepthwiseTile);
+}
+
+/// Partial sums that a later kernel adds up: `count` arrays, one after another.
+struct Parts {
+  float* values = nullptr;
+  int count = 0;
+};
+
+/// The parts of the workspace.
+struct BackwardScratch {
+  cuda::OperandMatrix grad_branch{};       // G, [tokens, C]
+  cuda::OperandMatrix normalized{};        // x̂, [tokens, C]; the argument itself where that will do
+  cuda::OperandMatrix project_weight_t{};  // W2ᵀ, [K, C]
+  cuda::OperandMatrix expand_weight_t{};   // W1ᵀ, [C, K]
+  cuda::OperandMatrix grad_expanded{};     // dZ, [tokens, K]
+  void* grad_conv = nullptr;               // du, [tokens, C] of the branch's dtype
+
+  float* mean_norm = nullptr;          // m, [B]
+  float* response = nullptr;           // κ, [B, K]
+  float* activation_factor = nullptr;  // q, [B, K]
+  float* s_parts = nullptr;            // [meetings, channel tiles, K]
+
+  Parts dwconv_weight{};
+  Parts dwconv_bias{};
+  Parts norm_weight{};
+  Parts norm_bias{};
+  Parts expand_weight{};  // of Q
+  Parts expand_bias{};
+  Parts grn_weight{};
+  Parts project_weight{};  // of Σ P·κ
+  Parts project_bias{};
+};
+
+BackwardScratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem,
+                              const BackwardPlan& plan);
+
+std::size_t workspace_bytes(const BackwardProblem& problem, const BackwardPlan& plan);
+
+}  // namespace nearlight::convnext

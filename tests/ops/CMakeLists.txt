@@ -1,0 +1,11 @@
+nearlight_test(convnext
+  block_case.cpp
+  block_reference.cpp
+  device_tensor.cpp
+  convnext_arguments_test.cpp
+  convnext_backward_test.cpp
+  convnext_plan_test.cpp
+  convnext_reference_test.cpp)
+if(NEARLIGHT_HAS_CUDA)
+  target_sources(test_convnext PRIVATE convnext_tiles_test.cpp)
+endif()

@@ -1,0 +1,137 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <random>
+#include <thread>
+
+#include "ops/block_case.hpp"
+#include "support/devices.hpp"
+
+namespace nearlight::test {
+namespace {
+
+using convnext::Gelu;
+
+class Backward : public OnEveryDevice {
+ protected:
+  static void expect_right(const BlockInputs& inputs, const Storage& storage = {}, double grad_scale = 1) {
+    const BackwardCase call(device(), inputs, storage, grad_scale);
+    for (const std::string& variant : convnext::variants(device())) {
+      SCOPED_TRACE(variant);
+      call.run(variant);
+      call.expect_right();
+    }
+  }
+};
+
+TEST_P(Backward, IsRightAtTheTunedWidth) {
+  expect_right(random_block({3, 14, 14, 128, 512}, Gelu::tanh), {.nchw = Storage::kAllNchw});
+  expect_right(random_block({1, 17, 15, 128, 512}, Gelu::erf));
+}
+
+TEST_P(Backward, TakesEachImageInEitherLayout) {
+  for (unsigned nchw = 0; nchw <= Storage::kAllNchw; ++nchw)
+    expect_right(random_block({2, 15, 17, 24, 48}), {.nchw = nchw});
+}
+
+TEST_P(Backward, IsRightOnTinyAndThinImages) {
+  for (const BlockShape shape :
+       {BlockShape{5, 1, 1, 32, 64}, {1, 3, 5, 40, 160}, {1, 449, 7, 16, 32}, {2, 2, 61, 16, 64}}) {
+    expect_right(random_block(shape));
+    expect_right(random_block(shape, Gelu::tanh), {.nchw = Storage::kAllNchw});
+  }
+}
+
+TEST_P(Backward, IsRightForWideBlocks) {
+  expect_right(random_block({2, 5, 5, 136, 272}));
+  expect_right(random_block({1, 3, 4, 264, 2056}), {.nchw = Storage::kAllNchw});
+  expect_right(random_block({1, 3, 4, 2072, 136}));
+}
+
+TEST_P(Backward, IsRightOnRandomShapes) {
+  std::mt19937 generator(5);  // NOLINT(bugprone-random-generator-seed): a test must repeat
+  const auto pick = [&](std::size_t least, std::size_t most) {
+    return least + generator() % (most - least + 1);
+  };
+  for (unsigned trial = 0; trial < 12; ++trial) {
+    const BlockShape shape{pick(1, 4), pick(1, 18), pick(1, 18), 8 * pick(3, 18), 8 * pick(3, 20)};
+    expect_right(random_block(shape, trial % 2 == 0 ? Gelu::erf : Gelu::tanh, trial),
+                 {.nchw = static_cast<unsigned>(pick(0, 15))});
+  }
+}
+
+TEST_P(Backward, KeepsItsAccuracyAtAnyScaleOfDy) {
+  for (const double scale : {1e-12, 1e12})
+    expect_right(random_block({2, 9, 11, 128, 512}, Gelu::tanh), {}, scale);
+}
+
+TEST_P(Backward, GivesFiniteGradientsForADeadHiddenChannel) {
+  BlockInputs inputs = random_block({2, 6, 6, 32, 64});
+  std::fill_n(inputs.parameters[kW1].begin(), inputs.shape.channels, 0.0);
+  inputs.parameters[kB1][0] = 0;
+  expect_right(inputs);
+}
+
+TEST_P(Backward, PassesDyThroughWhenEverySampleIsDropped) {
+  BlockInputs inputs = random_block({2, 6, 6, 32, 64});
+  std::ranges::fill(inputs.sample_scale, 0.0);
+  expect_right(inputs);
+}
+
+TEST_P(Backward, GivesZerosWithoutTokens) {
+  expect_right(random_block({0, 6, 6, 32, 64}));
+  expect_right(random_block({2, 0, 6, 32, 64}));
+}
+
+TEST_P(Backward, LetsALossScalerSeeInfinity) {
+  BackwardCase call(device(), random_block({2, 6, 6, 32, 64}));
+  call.set_grad_y(77, std::numeric_limits<double>::infinity());
+  call.run();
+  for (const Values& gradient : call.results().parameters) {
+    EXPECT_TRUE(std::ranges::any_of(gradient, [](double value) { return !std::isfinite(value); }));
+  }
+}
+
+TEST_P(Backward, RepeatsBitForBit) {
+  const BackwardCase call(device(), random_block({4, 15, 15, 64, 256}));
+  call.run();
+  const BlockGradients first = call.results();
+  for (int repeat = 0; repeat < 5; ++repeat) {
+    call.run();
+    const BlockGradients again = call.results();
+    EXPECT_TRUE(again.x == first.x && again.parameters == first.parameters);
+  }
+}
+
+TEST_P(Backward, RunsFromTwoThreadsOnTwoStreams) {
+  const auto work = [on = device()](unsigned seed) {
+    const Stream stream(on);
+    const BackwardCase call(on, random_block({2, 14, 14, 32, 128}, Gelu::erf, seed));
+    for (int repeat = 0; repeat < 5; ++repeat) call.run({}, stream.view());
+    call.expect_right();
+  };
+  const std::jthread other(work, 1);
+  work(2);
+}
+
+NEARLIGHT_ON_EVERY_DEVICE(Backward);
+
+using BackwardOnGpu = OnGpu;
+
+TEST_F(BackwardOnGpu, IsRightIn16BitTypes) {
+  for (const DType branch : {DType::bf16, DType::f16}) {
+    for (const Storage storage :
+         {Storage{branch, branch, 0}, {branch, DType::f32, 0}, {branch, branch, Storage::kAllNchw}}) {
+      for (const BlockShape shape : {BlockShape{3, 15, 9, 40, 160}, {2, 7, 7, 192, 384}}) {
+        const BackwardCase call(Device::cuda(), random_block(shape), storage);
+        call.run();
+        call.expect_right();
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace nearlight::test
