@@ -1,0 +1,1 @@
+nearlight_test(runtime runtime_test.cpp)
