@@ -28,3 +28,4 @@ target_include_directories(nearlight PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_
 target_link_libraries(nearlight PRIVATE nearlight_core nearlight_runtime nearlight_ops nearlight_c_api)
 # The static CUDA runtime stays private, beside whichever one the caller has loaded.
 target_link_options(nearlight PRIVATE "LINKER:--exclude-libs,ALL")
+install(TARGETS nearlight LIBRARY DESTINATION lib)
