@@ -82,16 +82,17 @@ inline DLTensor to_dltensor(TensorView& view) {
     throw InvalidArgument("to_dltensor: shape " + to_string(view.shape) + " does not go with strides " +
                           to_string(view.strides));
   }
-  DLTensor tensor{};
-  tensor.data = view.data;
-  tensor.device = view.device.is_cuda() ? DLDevice{kDLCUDA, view.device.index} : DLDevice{kDLCPU, 0};
-  tensor.ndim = static_cast<std::int32_t>(view.rank());
+  DLDataType dtype{};
   for (const detail::DLPackType& known : detail::kDLPackTypes) {
-    if (known.dtype == view.dtype) tensor.dtype = {known.code, known.bits, 1};
+    if (known.dtype == view.dtype) dtype = {known.code, known.bits, 1};
   }
-  tensor.shape = view.shape.data();
-  tensor.strides = view.strides.data();
-  return tensor;
+  return {.data = view.data,
+          .device = view.device.is_cuda() ? DLDevice{kDLCUDA, view.device.index} : DLDevice{kDLCPU, 0},
+          .ndim = static_cast<std::int32_t>(view.rank()),
+          .dtype = dtype,
+          .shape = view.shape.data(),
+          .strides = view.strides.data(),
+          .byte_offset = 0};
 }
 
 }  // namespace nearlight
