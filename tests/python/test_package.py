@@ -64,6 +64,8 @@ def test_a_build_without_cuda_warns_beside_a_gpu(built, gpu_present, count):
 
 def test_the_thread_counts_of_blas_and_openmp_are_left_alone():
     library = ctypes.CDLL(str(_library.library_path()))  # finds its dependencies' symbols too
+    if not hasattr(library, "openblas_get_num_threads"):
+        pytest.skip("this build has a private copy of OpenBLAS")
     arguments = make_arguments(2, 4, 4)
     before = library.openblas_get_num_threads(), library.omp_get_max_threads()
     nearlight.sol.convnextv2_backward(**arguments)
