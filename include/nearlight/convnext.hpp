@@ -3,7 +3,10 @@
 //   u = depthwise7x7(x) + dwconv_bias          x̂ = (u − mean_c u)·r,  r = 1/√(var_c u + ε)
 //   Z = (x̂·norm_weight + norm_bias) expand_weightᵀ + expand_bias          A = gelu(Z)
 //   g = ‖A‖₂ over a sample's tokens            κ = 1 + grn_weight · g / (mean_k g + ε)
-//   y = x + sample_scale · ((A·κ + grn_bias) project_weightᵀ + project_bias)
+//   y = x + sample_scale · layer_scale · ((A·κ + grn_bias) project_weightᵀ + project_bias)
+//
+// ConvNeXt V1 has layer_scale and no GRN (κ = 1); V2 has GRN and no layer_scale; a block may have both or
+// neither.
 //
 // An image has the shape [B, C, H, W] and is dense in NCHW or in NHWC order, each on its own. All other
 // tensors are row-major. C and K are multiples of 8. Results overlap neither each other nor an input.
@@ -30,28 +33,40 @@ struct Options {
   float grn_eps = 1e-6F;
   Precision precision = Precision::accurate;
   std::string variant{};  ///< one of `variants()`, or empty for the best
+  float norm_eps = 1e-6F;
 };
 
-/// The block's parameters, or their gradients. All are float32.
+/// The block's parameters, or their gradients. All are float32. A gradient is present where its parameter is.
 struct Parameters {
-  TensorView dwconv_weight{};   ///< [C, 1, 7, 7]
-  TensorView dwconv_bias{};     ///< [C]
-  TensorView norm_weight{};     ///< [C]
-  TensorView norm_bias{};       ///< [C]
-  TensorView expand_weight{};   ///< [K, C]
-  TensorView expand_bias{};     ///< [K]
-  TensorView grn_weight{};      ///< [K]
-  TensorView grn_bias{};        ///< [K]
-  TensorView project_weight{};  ///< [C, K]
-  TensorView project_bias{};    ///< [C]
+  TensorView dwconv_weight{};               ///< [C, 1, 7, 7]
+  TensorView dwconv_bias{};                 ///< [C]
+  TensorView norm_weight{};                 ///< [C]
+  TensorView norm_bias{};                   ///< [C]
+  TensorView expand_weight{};               ///< [K, C]
+  TensorView expand_bias{};                 ///< [K]
+  std::optional<TensorView> grn_weight{};   ///< [K]
+  std::optional<TensorView> grn_bias{};     ///< [K], present with grn_weight
+  TensorView project_weight{};              ///< [C, K]
+  TensorView project_bias{};                ///< [C]
+  std::optional<TensorView> layer_scale{};  ///< [C]
 };
 
 /// What the backward pass needs of the forward pass, besides x.
 struct Saved {
-  TensorView normalized{};   ///< x̂, an image of the branch's dtype
-  TensorView rstd{};         ///< r, float32 [B, H, W]
-  TensorView expanded{};     ///< Z, [B, H, W, K]; its dtype is the branch's: float32, bfloat16 or float16
-  TensorView global_norm{};  ///< g, float32 [B, K]
+  TensorView normalized{};  ///< x̂, an image of the branch's dtype
+  TensorView rstd{};        ///< r, float32 [B, H, W]
+  TensorView expanded{};    ///< Z, [B, H, W, K]; its dtype is the branch's: float32, bfloat16 or float16
+  std::optional<TensorView> global_norm{};  ///< g, float32 [B, K]; present with grn_weight
+};
+
+struct ForwardArguments {
+  TensorView x{};  ///< an image, float32 or of the branch's dtype
+  Parameters parameters{};
+  std::optional<TensorView> sample_scale{};  ///< drop path: mask / (1 − p), float32 [B]
+  DType branch_dtype = DType::f32;           ///< float32; on a GPU also bfloat16 or float16
+
+  TensorView y{};                ///< result: an image of x's dtype
+  std::optional<Saved> saved{};  ///< results for training, with x̂ in NHWC order; leave it out for inference
 };
 
 struct BackwardArguments {
@@ -65,6 +80,13 @@ struct BackwardArguments {
   Parameters grad_parameters{};  ///< results; overwritten, not added to
 };
 
+/// The workspace that `forward` needs. It checks the arguments but for their data pointers.
+std::size_t forward_workspace_bytes(const ForwardArguments& arguments, const Options& options = {});
+
+/// The block's output. It runs on the context's stream, neither allocates nor waits, and gives the same bits
+/// for the same arguments on the same device.
+void forward(const ForwardArguments& arguments, const Context& context, const Options& options = {});
+
 /// The workspace that `backward` needs. It checks the arguments but for their data pointers.
 std::size_t backward_workspace_bytes(const BackwardArguments& arguments, const Options& options = {});
 
@@ -72,7 +94,7 @@ std::size_t backward_workspace_bytes(const BackwardArguments& arguments, const O
 /// same bits for the same arguments on the same device.
 void backward(const BackwardArguments& arguments, const Context& context, const Options& options = {});
 
-/// The names of the variants that run on `device`, for `Options::variant`.
-std::vector<std::string> variants(Device device);
+/// The names of the variants that compute a branch of this dtype on `device`, for `Options::variant`.
+std::vector<std::string> variants(Device device, DType branch_dtype = DType::f32);
 
 }  // namespace nearlight::convnext

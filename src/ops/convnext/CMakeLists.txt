@@ -1,4 +1,4 @@
-target_sources(nearlight_ops PRIVATE dispatch.cpp plan.cpp sol.cpp validate.cpp)
+target_sources(nearlight_ops PRIVATE dispatch.cpp plan.cpp sol.cpp validate.cpp variants.cpp)
 add_subdirectory(cpu)
 
 if(NEARLIGHT_HAS_CUDA)

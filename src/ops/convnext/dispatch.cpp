@@ -3,94 +3,124 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <array>
-
 #include "nearlight/runtime.hpp"
-#include "ops/convnext/cpu/backward.hpp"
-#include "ops/convnext/cuda/backward.hpp"
 #include "ops/convnext/validate.hpp"
+#include "ops/convnext/variants.hpp"
 
 namespace nearlight::convnext {
 namespace {
 
-constexpr std::array kVariants{
-#if NEARLIGHT_HAS_CUDA
-    Variant{"portable", DeviceKind::cuda, gpu::backward_workspace_bytes, gpu::backward},
-#endif
-    Variant{"blas", DeviceKind::cpu, cpu::backward_workspace_bytes, cpu::backward},
-};
-
-const Variant& choose_variant(const ArgumentChecker& check, const DeviceProperties& device,
-                              std::string_view name) {
-  for (const Variant& variant : kVariants) {
-    if (variant.kind == device.kind && (name.empty() || name == variant.name)) return variant;
-  }
-  check.fail("variant",
-             fmt::format("must be one of {} on {}, but is '{}'", fmt::join(variants(check.device()), ", "),
-                         to_string(check.device()), name));
+const Pass<ForwardProblem>& pass_of(const Variant& variant, const ForwardProblem& /*which*/) {
+  return variant.forward;
+}
+const Pass<BackwardProblem>& pass_of(const Variant& variant, const BackwardProblem& /*which*/) {
+  return variant.backward;
 }
 
-// A sum over no tokens.
-void zero_gradients(const BackwardProblem& problem, Device device, StreamView stream) {
+template <class Problem>
+const Pass<Problem>& choose_pass(const ArgumentChecker& check, const Problem& problem,
+                                 std::string_view name) {
+  const DeviceKind kind = properties_of(check.device()).kind;
+  for (const Variant& variant : variant_table()) {
+    if (variant.kind == kind && (name.empty() ? variant.is_preferred(problem.shape) : name == variant.name) &&
+        variant.computes(problem.dtype)) {
+      return pass_of(variant, problem);
+    }
+  }
+  check.fail("variant", fmt::format("must be one of {} for {} on {}, but is '{}'",
+                                    fmt::join(variants(check.device(), problem.dtype), ", "),
+                                    name_of(problem.dtype), to_string(check.device()), name));
+}
+
+template <class Problem>
+std::size_t bytes_for(const ArgumentChecker& check, const Problem& problem, const Pass<Problem>& pass) {
+  return problem.shape.tokens() == 0 ? 0 : pass.workspace_bytes(problem, properties_of(check.device()));
+}
+
+// The results that are sums over tokens.
+std::vector<std::pair<float*, std::size_t>> sums_of(const ForwardProblem& problem) {
+  return {{problem.global_norm,
+           static_cast<std::size_t>(problem.shape.batch) * static_cast<std::size_t>(problem.shape.hidden)}};
+}
+
+std::vector<std::pair<float*, std::size_t>> sums_of(const BackwardProblem& problem) {
   const auto c = static_cast<std::size_t>(problem.shape.channels);
   const auto k = static_cast<std::size_t>(problem.shape.hidden);
   const ParameterPointers<float>& grad = problem.grad;
-  for (const auto& [data, count] : {std::pair{grad.dwconv_weight, c * kFilterTaps},
-                                    {grad.dwconv_bias, c},
-                                    {grad.norm_weight, c},
-                                    {grad.norm_bias, c},
-                                    {grad.expand_weight, k * c},
-                                    {grad.expand_bias, k},
-                                    {grad.grn_weight, k},
-                                    {grad.grn_bias, k},
-                                    {grad.project_weight, c * k},
-                                    {grad.project_bias, c}}) {
-    fill_bytes(data, device, 0, count * sizeof(float), stream);
+  return {{grad.dwconv_weight, c * kFilterTaps},
+          {grad.dwconv_bias, c},
+          {grad.norm_weight, c},
+          {grad.norm_bias, c},
+          {grad.expand_weight, k * c},
+          {grad.expand_bias, k},
+          {grad.grn_weight, k},
+          {grad.grn_bias, k},
+          {grad.project_weight, c * k},
+          {grad.project_bias, c},
+          {grad.layer_scale, c}};
+}
+
+template <class Problem>
+void run(const ArgumentChecker& check, const Problem& problem, std::string_view variant,
+         const Context& context) {
+  const Pass<Problem>& pass = choose_pass(check, problem, variant);
+  check.workspace(context, bytes_for(check, problem, pass));
+  const DeviceScope scope(check.device());
+  if (problem.shape.tokens() != 0) {
+    pass.run(problem, properties_of(check.device()), context);
+    return;
+  }
+  for (const auto& [data, count] : sums_of(problem)) {
+    if (data != nullptr) fill_bytes(data, check.device(), 0, count * sizeof(float), context.stream);
   }
 }
 
-ArgumentChecker backward_checker(const BackwardArguments& arguments, Pointers pointers) {
+ArgumentChecker checker_for(const ForwardArguments& arguments, Pointers pointers) {
+  return {"convnext::forward", "x", arguments.x, pointers};
+}
+
+ArgumentChecker checker_for(const BackwardArguments& arguments, Pointers pointers) {
   return {"convnext::backward", "x", arguments.x, pointers};
 }
 
 }  // namespace
 
-std::span<const Variant> variant_table() { return kVariants; }
-
 std::size_t dispatch_workspace_bytes(const ArgumentChecker& check, const BackwardProblem& problem,
                                      std::string_view variant) {
-  const DeviceProperties& device = properties_of(check.device());
-  const Variant& chosen = choose_variant(check, device, variant);
-  return problem.shape.tokens() == 0 ? 0 : chosen.backward_workspace_bytes(problem, device);
+  return bytes_for(check, problem, choose_pass(check, problem, variant));
 }
 
 void dispatch(const ArgumentChecker& check, const BackwardProblem& problem, std::string_view variant,
               const Context& context) {
-  check.workspace(context, dispatch_workspace_bytes(check, problem, variant));
-  const DeviceProperties& device = properties_of(check.device());
-  const DeviceScope scope(check.device());
-  if (problem.shape.tokens() == 0) {
-    zero_gradients(problem, check.device(), context.stream);
-  } else {
-    choose_variant(check, device, variant).backward(problem, device, context);
-  }
+  run(check, problem, variant, context);
+}
+
+std::size_t forward_workspace_bytes(const ForwardArguments& arguments, const Options& options) {
+  const ArgumentChecker check = checker_for(arguments, Pointers::ignored);
+  const ForwardProblem problem = check_forward(check, arguments, options);
+  return bytes_for(check, problem, choose_pass(check, problem, options.variant));
+}
+
+void forward(const ForwardArguments& arguments, const Context& context, const Options& options) {
+  const ArgumentChecker check = checker_for(arguments, Pointers::required);
+  run(check, check_forward(check, arguments, options), options.variant, context);
 }
 
 std::size_t backward_workspace_bytes(const BackwardArguments& arguments, const Options& options) {
-  const ArgumentChecker check = backward_checker(arguments, Pointers::ignored);
+  const ArgumentChecker check = checker_for(arguments, Pointers::ignored);
   return dispatch_workspace_bytes(check, check_backward(check, arguments, options), options.variant);
 }
 
 void backward(const BackwardArguments& arguments, const Context& context, const Options& options) {
-  const ArgumentChecker check = backward_checker(arguments, Pointers::required);
-  dispatch(check, check_backward(check, arguments, options), options.variant, context);
+  const ArgumentChecker check = checker_for(arguments, Pointers::required);
+  run(check, check_backward(check, arguments, options), options.variant, context);
 }
 
-std::vector<std::string> variants(Device device) {
+std::vector<std::string> variants(Device device, DType branch_dtype) {
   const DeviceKind kind = properties_of(device).kind;
   std::vector<std::string> names;
-  for (const Variant& variant : kVariants) {
-    if (variant.kind == kind) names.emplace_back(variant.name);
+  for (const Variant& variant : variant_table()) {
+    if (variant.kind == kind && variant.computes(branch_dtype)) names.emplace_back(variant.name);
   }
   return names;
 }

@@ -34,7 +34,7 @@ struct Image {
   Layout layout = Layout::nhwc;
 };
 
-/// The parameters or their gradients, as in `Parameters`.
+/// The parameters or their gradients, as in `Parameters`. An absent one is null.
 template <class Float>
 struct ParameterPointers {
   Float* dwconv_weight = nullptr;
@@ -47,6 +47,9 @@ struct ParameterPointers {
   Float* grn_bias = nullptr;
   Float* project_weight = nullptr;
   Float* project_bias = nullptr;
+  Float* layer_scale = nullptr;
+
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE bool has_grn() const { return grn_weight != nullptr; }
 };
 
 /// Drop path's factor on a sample's branch.
@@ -57,6 +60,25 @@ struct SampleScale {
   NEARLIGHT_HOST_DEVICE float operator()(int sample) const {
     return values == nullptr ? 1.0F : values[sample] * factor;
   }
+};
+
+struct ForwardProblem {
+  Shape shape{};
+  DType dtype = DType::f32;  // the branch's
+  Gelu gelu = Gelu::erf;
+  float norm_eps = 0;
+  float grn_eps = 0;
+
+  Image x{};
+  SampleScale sample_scale{};
+  ParameterPointers<const float> parameters{};
+
+  Image y{};
+  bool saves = false;          // if not, the four below are null and a back end keeps them in its workspace
+  void* normalized = nullptr;  // [tokens, C]
+  float* rstd = nullptr;
+  void* expanded = nullptr;
+  float* global_norm = nullptr;  // null without GRN
 };
 
 /// A token's r, from r itself or from the variance.
@@ -114,6 +136,7 @@ struct BackwardProblem {
   }
 
   [[nodiscard]] NEARLIGHT_HOST_DEVICE float grn_bias(int k) const {
+    if (!parameters.has_grn()) return 0;
     if (parameters.grn_bias != nullptr) return parameters.grn_bias[k];
     return first_token.responded[k] -
            (parameters.grn_weight[k] * first_token.scaled[k] + first_token.activated[k]);

@@ -22,26 +22,56 @@ int check_width(const ArgumentChecker& check, std::string_view name, std::string
   return static_cast<int>(count);
 }
 
+// A float32 tensor that is present exactly where the parameter `leader` is.
+float* check_with(const ArgumentChecker& check, std::string_view name,
+                  const std::optional<TensorView>& tensor, const Dims& shape, std::string_view leader_name,
+                  const std::optional<TensorView>& leader) {
+  if (tensor.has_value() != leader.has_value()) {
+    check.fail(name, fmt::format("must be {0}, since parameters.{1} is {0}", leader ? "given" : "left out",
+                                 leader_name));
+  }
+  return tensor ? check.floats(name, *tensor, shape) : nullptr;
+}
+
+// `model` says which of the optional ones must be there.
 template <class Float>
 ParameterPointers<Float> check_parameters(const ArgumentChecker& check, std::string_view group,
-                                          const Parameters& given, const Shape& shape) {
-  const auto floats = [&](std::string_view name, const TensorView& tensor, const Dims& dims) {
-    fmt::memory_buffer full_name;
-    fmt::format_to(std::back_inserter(full_name), "{}.{}", group, name);
-    return check.floats({full_name.data(), full_name.size()}, tensor, dims);
+                                          const Parameters& given, const Parameters& model,
+                                          const Shape& shape) {
+  fmt::memory_buffer buffer;
+  const auto full = [&](std::string_view name) {
+    buffer.clear();
+    fmt::format_to(std::back_inserter(buffer), "{}.{}", group, name);
+    return std::string_view(buffer.data(), buffer.size());
   };
   const int c = shape.channels;
   const int k = shape.hidden;
-  return {.dwconv_weight = floats("dwconv_weight", given.dwconv_weight, {c, 1, kFilterSize, kFilterSize}),
-          .dwconv_bias = floats("dwconv_bias", given.dwconv_bias, {c}),
-          .norm_weight = floats("norm_weight", given.norm_weight, {c}),
-          .norm_bias = floats("norm_bias", given.norm_bias, {c}),
-          .expand_weight = floats("expand_weight", given.expand_weight, {k, c}),
-          .expand_bias = floats("expand_bias", given.expand_bias, {k}),
-          .grn_weight = floats("grn_weight", given.grn_weight, {k}),
-          .grn_bias = floats("grn_bias", given.grn_bias, {k}),
-          .project_weight = floats("project_weight", given.project_weight, {c, k}),
-          .project_bias = floats("project_bias", given.project_bias, {c})};
+  return {
+      .dwconv_weight =
+          check.floats(full("dwconv_weight"), given.dwconv_weight, {c, 1, kFilterSize, kFilterSize}),
+      .dwconv_bias = check.floats(full("dwconv_bias"), given.dwconv_bias, {c}),
+      .norm_weight = check.floats(full("norm_weight"), given.norm_weight, {c}),
+      .norm_bias = check.floats(full("norm_bias"), given.norm_bias, {c}),
+      .expand_weight = check.floats(full("expand_weight"), given.expand_weight, {k, c}),
+      .expand_bias = check.floats(full("expand_bias"), given.expand_bias, {k}),
+      .grn_weight =
+          check_with(check, full("grn_weight"), given.grn_weight, {k}, "grn_weight", model.grn_weight),
+      .grn_bias = check_with(check, full("grn_bias"), given.grn_bias, {k}, "grn_weight", model.grn_weight),
+      .project_weight = check.floats(full("project_weight"), given.project_weight, {c, k}),
+      .project_bias = check.floats(full("project_bias"), given.project_bias, {c}),
+      .layer_scale =
+          check_with(check, full("layer_scale"), given.layer_scale, {c}, "layer_scale", model.layer_scale)};
+}
+
+float* check_global_norm(const ArgumentChecker& check, const Saved& saved, const Parameters& parameters,
+                         const Shape& shape) {
+  return check_with(check, "saved.global_norm", saved.global_norm, {shape.batch, shape.hidden}, "grn_weight",
+                    parameters.grn_weight);
+}
+
+SampleScale check_sample_scale(const ArgumentChecker& check, const std::optional<TensorView>& scale,
+                               const Shape& shape) {
+  return {.values = scale ? check.floats("sample_scale", *scale, {shape.batch}) : nullptr};
 }
 
 void check_dtypes(const ArgumentChecker& check, std::string_view branch_name, DType branch, DType residual) {
@@ -109,6 +139,37 @@ float check_eps(const ArgumentChecker& check, std::string_view name, double eps)
   return static_cast<float>(eps);
 }
 
+ForwardProblem check_forward(const ArgumentChecker& check, const ForwardArguments& arguments,
+                             const Options& options) {
+  const Parameters& parameters = arguments.parameters;
+  const Shape shape =
+      check_shape(check, "x", arguments.x, "parameters.expand_weight", parameters.expand_weight);
+  const DType branch = arguments.branch_dtype;
+  check_dtypes(check, "branch_dtype", branch, arguments.x.dtype);
+  ForwardProblem problem{
+      .shape = shape,
+      .dtype = branch,
+      .gelu = options.gelu,
+      .norm_eps = check_eps(check, "norm_eps", options.norm_eps),
+      .grn_eps = check_eps(check, "grn_eps", options.grn_eps),
+      .x = check_image(check, "x", arguments.x, arguments.x.dtype, shape),
+      .sample_scale = check_sample_scale(check, arguments.sample_scale, shape),
+      .parameters = check_parameters<const float>(check, "parameters", parameters, parameters, shape),
+      .y = check_image(check, "y", arguments.y, arguments.x.dtype, shape),
+  };
+  if (!arguments.saved) return problem;
+  const Saved& saved = *arguments.saved;
+  const Image normalized = check_image(check, "saved.normalized", saved.normalized, branch, shape);
+  if (normalized.layout != Layout::nhwc)
+    check.fail("saved.normalized", "must be in NHWC order, but is in NCHW order");
+  problem.saves = true;
+  problem.normalized = normalized.data;
+  problem.rstd = check.floats("saved.rstd", saved.rstd, {shape.batch, shape.height, shape.width});
+  problem.expanded = check_expanded(check, "saved.expanded", saved.expanded, branch, shape);
+  problem.global_norm = check_global_norm(check, saved, parameters, shape);
+  return problem;
+}
+
 BackwardProblem check_backward(const ArgumentChecker& check, const BackwardArguments& arguments,
                                const Options& options) {
   const Saved& saved = arguments.saved;
@@ -127,13 +188,13 @@ BackwardProblem check_backward(const ArgumentChecker& check, const BackwardArgum
       .normalized = check_image(check, "saved.normalized", saved.normalized, branch, shape),
       .rstd = {.values = check.floats("saved.rstd", saved.rstd, {shape.batch, shape.height, shape.width})},
       .expanded = check_expanded(check, "saved.expanded", saved.expanded, branch, shape),
-      .global_norm = check.floats("saved.global_norm", saved.global_norm, {shape.batch, shape.hidden}),
-      .sample_scale = {.values = arguments.sample_scale
-                                     ? check.floats("sample_scale", *arguments.sample_scale, {shape.batch})
-                                     : nullptr},
-      .parameters = check_parameters<const float>(check, "parameters", arguments.parameters, shape),
+      .global_norm = check_global_norm(check, saved, arguments.parameters, shape),
+      .sample_scale = check_sample_scale(check, arguments.sample_scale, shape),
+      .parameters = check_parameters<const float>(check, "parameters", arguments.parameters,
+                                                  arguments.parameters, shape),
       .grad_x = check_image(check, "grad_x", arguments.grad_x, residual, shape),
-      .grad = check_parameters<float>(check, "grad_parameters", arguments.grad_parameters, shape),
+      .grad = check_parameters<float>(check, "grad_parameters", arguments.grad_parameters,
+                                      arguments.parameters, shape),
   };
 }
 

@@ -26,6 +26,9 @@ void* check_expanded(const ArgumentChecker& check, std::string_view name, const 
 
 float check_eps(const ArgumentChecker& check, std::string_view name, double eps);
 
+ForwardProblem check_forward(const ArgumentChecker& check, const ForwardArguments& arguments,
+                             const Options& options);
+
 BackwardProblem check_backward(const ArgumentChecker& check, const BackwardArguments& arguments,
                                const Options& options);
 

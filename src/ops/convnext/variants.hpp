@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "ops/convnext/problem.hpp"
+
+namespace nearlight::convnext {
+
+/// One direction of a variant. It is called with at least one token and a workspace that is large enough. The
+/// size must not depend on pointers, which a query may leave null.
+template <class Problem>
+struct Pass {
+  std::size_t (*workspace_bytes)(const Problem&, const DeviceProperties&);
+  void (*run)(const Problem&, const DeviceProperties&, const Context&);
+};
+
+/// One way to compute the block.
+struct Variant {
+  std::string_view name;
+  DeviceKind kind;
+  bool (*computes)(DType branch) = [](DType) { return true; };
+  bool (*is_preferred)(const Shape&) = [](const Shape&) { return true; };
+  Pass<ForwardProblem> forward;
+  Pass<BackwardProblem> backward;
+};
+
+/// Every variant of this build. Unless the caller names one, the first that fits and is preferred runs.
+std::span<const Variant> variant_table();
+
+}  // namespace nearlight::convnext
