@@ -1,4 +1,5 @@
-set(sources backward.cpp depthwise.cpp gelu.cpp gemm.cpp image.cpp parameter_gradients.cpp plan.cpp pointwise.cpp)
+set(sources backward.cpp depthwise.cpp forward.cpp gelu.cpp gemm.cpp image.cpp parameter_gradients.cpp plan.cpp
+  pointwise.cpp)
 target_sources(nearlight_ops PRIVATE ${sources})
 target_link_libraries(nearlight_ops PRIVATE nearlight_blas OpenMP::OpenMP_CXX)
 # These let selects and square roots vectorise. Unlike fast-math they keep NaN, Inf and the order of sums.

@@ -1,5 +1,5 @@
 // The backward pass in one OpenMP region, each thread calling a serial BLAS on tiles. With G = scale·dy:
-//   1. D = G W2        s = Σ_tokens D·A        dW2 += Gᵀ(A·κ)
+//   1. D = (G·λ) W2    s = Σ_tokens D·A        dW2 += Gᵀ(A·κ)
 //   2. q from s        dZ = (D·κ + A·q)·gelu′(Z), in D's place        Q += dZᵀ x̂
 //   3. du from dZ W1, in G's place
 //   4. dx and dWd from du
@@ -22,17 +22,6 @@ namespace {
 
 static_assert(kDepthwiseTileFloats <= kTileRows * kTileColumns);
 
-template <class Float>
-Matrix<Float> part_of(Float* matrix, std::int64_t stride, Range rows, Range columns) {
-  return {matrix + rows.begin * stride + columns.begin, rows.size(), columns.size(), stride};
-}
-
-template <class Function>
-void for_each_tile(Range rows, const Function& function) {
-  const std::int64_t tiles = ceil_div(rows.size(), kTileRows);
-  for (std::int64_t tile = 0; tile < tiles; ++tile) function(rows.part(tile, tiles));
-}
-
 // One thread's view of a round of samples. Every thread of the region makes one and runs it.
 class Round {
  public:
@@ -47,7 +36,7 @@ class Round {
         first_token_(samples.begin * sample_tokens_),
         rows_{0, samples.size() * sample_tokens_},
         expanded_(static_cast<const float*>(problem.expanded) + first_token_ * k_),
-        global_norm_(problem.global_norm + samples.begin * k_),
+        global_norm_(has_grn() ? problem.global_norm + samples.begin * k_ : nullptr),
         normalized_(problem.normalized.layout == Layout::nhwc
                         ? static_cast<const float*>(problem.normalized.data) + first_token_ * c_
                         : scratch.normalized),
@@ -83,11 +72,18 @@ class Round {
   // The first round is the largest, so in it every job has rows and starts its sums.
   [[nodiscard]] bool is_first() const { return samples_.begin == 0; }
 
+  [[nodiscard]] bool has_grn() const { return problem_.parameters.has_grn(); }
+
   [[nodiscard]] float* weight_sum(float* result, float* parts, std::int64_t group) const {
     return group == 0 ? result : parts + (group - 1) * c_ * k_;
   }
 
   void prepare_sample(std::int64_t sample) const {
+    if (!has_grn()) {
+      std::fill_n(scratch_.kappa + sample * k_, k_, 1.0F);
+      std::fill_n(scratch_.q + sample * k_, k_, 0.0F);
+      return;
+    }
     const float* g = global_norm_ + sample * k_;
     const float m =
         static_cast<float>(std::accumulate(g, g + k_, 0.0) / static_cast<double>(k_)) + problem_.grn_eps;
@@ -104,6 +100,11 @@ class Round {
     if (problem_.normalized.layout == Layout::nchw) {
       gather_rows(problem_.normalized, problem_.shape, tokens, {}, scratch_.normalized + rows.begin * c_);
     }
+    const float* lambda = problem_.parameters.layer_scale;
+    for (std::int64_t row = rows.begin; lambda != nullptr && row < rows.end; ++row) {
+      for (std::int64_t c = 0; c < c_; ++c)
+        scratch_.scaled_branch[row * c_ + c] = scratch_.branch[row * c_ + c] * lambda[c];
+    }
   }
 
   void through_projection(std::int64_t job) const {
@@ -111,11 +112,13 @@ class Round {
     const Range rows = plan_.hidden.rows_of(job, rows_);
     const Range block = plan_.hidden.columns_of(job);
     float* sum = weight_sum(problem_.grad.project_weight, scratch_.project_parts, group);
+    float* scaled = problem_.parameters.layer_scale == nullptr ? scratch_.branch : scratch_.scaled_branch;
     for_each_tile(rows, [&](Range tile) {
       const Matrix<float> branch = part_of(scratch_.branch, c_, tile, {0, c_});
       const Matrix<float> d = part_of(scratch_.hidden, k_, tile, block);
       const Matrix<float> a{tile_, tile.size(), block.size(), block.size()};
-      multiply(branch, part_of(problem_.parameters.project_weight, k_, {0, c_}, block), d);
+      multiply(part_of(scaled, c_, tile, {0, c_}),
+               part_of(problem_.parameters.project_weight, k_, {0, c_}, block), d);
       for (std::int64_t row = tile.begin; row < tile.end; ++row) {
         const std::int64_t sample = row / sample_tokens_;
         double* s = scratch_.s_parts + (sample + group) * k_ + block.begin;
@@ -131,16 +134,9 @@ class Round {
   }
 
   void through_grn(std::int64_t sample) const {
+    if (!has_grn()) return;
     double* s = scratch_.s + sample * k_;
-    std::fill_n(s, k_, 0.0);
-    for (std::int64_t group = 0; group < plan_.hidden.groups; ++group) {
-      const Range rows = rows_.part(group, plan_.hidden.groups);
-      if (std::max(rows.begin, sample * sample_tokens_) >=
-          std::min(rows.end, (sample + 1) * sample_tokens_)) {
-        continue;
-      }
-      for (std::int64_t k = 0; k < k_; ++k) s[k] += scratch_.s_parts[(sample + group) * k_ + k];
-    }
+    add_sample_parts(problem_.shape, plan_.hidden, rows_, sample, scratch_.s_parts, s);
     const float* gamma = problem_.parameters.grn_weight;
     const float* g = global_norm_ + sample * k_;
     const float m = scratch_.grn_mean[sample];
@@ -172,7 +168,7 @@ class Round {
     float* activations = tile_;
     float* slopes = tile_ + kTileColumns;
     if (is_first()) std::fill_n(bias_sum, block.size(), 0.0);
-    if (group == 0) add_grn_weight_gradient(block);
+    if (group == 0 && has_grn()) add_grn_weight_gradient(block);
     for_each_tile(rows, [&](Range tile) {
       const Matrix<float> d = part_of(scratch_.hidden, k_, tile, block);
       for (std::int64_t row = tile.begin; row < tile.end; ++row) {
@@ -202,7 +198,7 @@ class Round {
       std::fill_n(sums + sum * c_ + block.begin, block.size(), 0.0);
     }
     const Range image_rows = plan_.depthwise.rows_of(job, {0, samples_.size() * problem_.shape.height});
-    depthwise_backward(problem_, {.du = scratch_.branch,
+    depthwise_backward(problem_, {.tokens = scratch_.branch,
                                   .first_sample = samples_.begin,
                                   .image_rows = image_rows,
                                   .channels = block,

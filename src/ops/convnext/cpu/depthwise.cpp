@@ -1,6 +1,7 @@
 // Images are taken in patches of eight channels, copied so that a pixel is one vector whatever the layout.
 // With d the patch of du and its halo, dx[h,w] and x[h,w]'s share of dWd use one window:
 //   dx[h,w] += Σ Wd[6−i,6−j] · d[h+i,w+j]        dWd[6−i,6−j] += x[h,w] · d[h+i,w+j]
+// The forward pass is the first of these with x for d, u for dx, and the filter as it is.
 #include "ops/convnext/cpu/depthwise.hpp"
 
 #include <cstring>
@@ -21,10 +22,10 @@ constexpr int kHalo = 2 * kFilterReach;
 using Pixel [[gnu::vector_size(kLanes * sizeof(float)), gnu::aligned(4), gnu::may_alias]] = float;
 
 struct Tile {
-  Pixel du[kPatchRows + kHalo][kPatchColumns + kHalo];
+  Pixel padded[kPatchRows + kHalo][kPatchColumns + kHalo];
   Pixel x[kPatchRows][kPatchColumns];
-  Pixel dx[kPatchRows][kPatchColumns];
-  Pixel flipped_filter[kFilterTaps];
+  Pixel result[kPatchRows][kPatchColumns];
+  Pixel filter[kFilterTaps];
 };
 static_assert(sizeof(Tile) <= kDepthwiseTileFloats * sizeof(float) && kPatchColumns % kStrip == 0);
 
@@ -60,37 +61,37 @@ NEARLIGHT_INLINE void store_row(const StridedImage& image, const Pixel* from, st
   }
 }
 
-NEARLIGHT_INLINE void load_du(const Shape& shape, const DepthwiseJob& job, const Patch& patch, Tile& tile) {
+// `sample` is the patch's sample as `image` counts them.
+NEARLIGHT_INLINE void load_padded(const Shape& shape, const StridedImage& image, std::int64_t sample,
+                                  const Patch& patch, Tile& tile) {
   const std::int64_t padded_width = (patch.columns.size() + kStrip - 1) / kStrip * kStrip + kHalo;
+  const std::int64_t left = patch.columns.begin - kFilterReach;
+  const Range inside{std::max<std::int64_t>(left, 0),
+                     std::min<std::int64_t>(left + padded_width, shape.width)};
   for (std::int64_t i = 0; i < patch.rows.size() + kHalo; ++i) {
     const std::int64_t h = patch.rows.begin + i - kFilterReach;
-    for (std::int64_t j = 0; j < padded_width; ++j) {
-      const std::int64_t w = patch.columns.begin + j - kFilterReach;
-      if (h < 0 || h >= shape.height || w < 0 || w >= shape.width) {
-        tile.du[i][j] = Pixel{};
-        continue;
-      }
-      const std::int64_t token = ((patch.sample - job.first_sample) * shape.height + h) * shape.width + w;
-      std::memcpy(&tile.du[i][j], job.du + token * shape.channels + patch.channel, sizeof(Pixel));
-    }
+    for (std::int64_t j = 0; j < padded_width; ++j) tile.padded[i][j] = Pixel{};
+    if (h < 0 || h >= shape.height) continue;
+    load_row(image, image.at(sample, h * shape.width + inside.begin, patch.channel), inside.size(),
+             &tile.padded[i][inside.begin - left]);
   }
 }
 
-// Adds the convolution to dy, which the tile holds in dx's place.
+// Adds the convolution to what the tile's result holds.
 NEARLIGHT_INLINE void convolve_row(Tile& tile, std::int64_t h, std::int64_t width) {
   for (std::int64_t w = 0; w < width; w += kStrip) {
     Pixel sums[kStrip] = {};
     for (int i = 0; i < kFilterSize; ++i) {
 #pragma GCC unroll 7
       for (int j = 0; j < kFilterSize; ++j) {
-        const Pixel tap = tile.flipped_filter[i * kFilterSize + j];
+        const Pixel tap = tile.filter[i * kFilterSize + j];
 #pragma GCC unroll 7
-        for (int p = 0; p < kStrip; ++p) sums[p] += tap * tile.du[h + i][w + p + j];
+        for (int p = 0; p < kStrip; ++p) sums[p] += tap * tile.padded[h + i][w + p + j];
       }
     }
 #pragma GCC unroll 7
     for (int p = 0; p < kStrip; ++p) {
-      if (w + p < width) tile.dx[h][w + p] += sums[p];
+      if (w + p < width) tile.result[h][w + p] += sums[p];
     }
   }
 }
@@ -105,7 +106,7 @@ NEARLIGHT_INLINE void correlate(const Tile& tile, const Patch& patch, std::int64
     for (std::int64_t h = 0; h < patch.rows.size(); ++h) {
       for (std::int64_t w = 0; w < patch.columns.size(); ++w) {
 #pragma GCC unroll 7
-        for (int j = 0; j < kFilterSize; ++j) taps[j] += tile.x[h][w] * tile.du[h + i][w + j];
+        for (int j = 0; j < kFilterSize; ++j) taps[j] += tile.x[h][w] * tile.padded[h + i][w + j];
       }
     }
 #pragma GCC unroll 7
@@ -124,36 +125,52 @@ NEARLIGHT_VECTORISED void run_patch(const BackwardProblem& problem, const Depthw
   const std::int64_t width = patch.columns.size();
   const float scale = problem.sample_scale(static_cast<int>(patch.sample));
   double* sums = job.sums + patch.channel;
-  load_du(shape, job, patch, tile);
+  load_padded(shape, StridedImage({.data = job.tokens}, shape), patch.sample - job.first_sample, patch, tile);
   for (std::int64_t h = 0; h < patch.rows.size(); ++h) {
     const std::int64_t token = (patch.rows.begin + h) * shape.width + patch.columns.begin;
     load_row(x, x.at(patch.sample, token, patch.channel), width, tile.x[h]);
-    load_row(dy, dy.at(patch.sample, token, patch.channel), width, tile.dx[h]);
+    load_row(dy, dy.at(patch.sample, token, patch.channel), width, tile.result[h]);
     Pixel du_sum{};
     Pixel dy_sum{};
     for (std::int64_t w = 0; w < width; ++w) {
-      du_sum += tile.du[h + kFilterReach][w + kFilterReach];
-      dy_sum += tile.dx[h][w];
+      du_sum += tile.padded[h + kFilterReach][w + kFilterReach];
+      dy_sum += tile.result[h][w];
     }
     add_lanes(du_sum, sums + kSumOfDu * shape.channels);
     add_lanes(dy_sum * scale, sums + kSumOfBranch * shape.channels);
     convolve_row(tile, h, width);
-    store_row(dx, tile.dx[h], width, dx.at(patch.sample, token, patch.channel));
+    store_row(dx, tile.result[h], width, dx.at(patch.sample, token, patch.channel));
   }
   correlate(tile, patch, shape.channels, sums);
 }
 
-}  // namespace
+NEARLIGHT_VECTORISED void run_patch(const ForwardProblem& problem, const DepthwiseJob& job,
+                                    const Patch& patch, Tile& tile) {
+  const Shape& shape = problem.shape;
+  const StridedImage u({.data = job.tokens}, shape);
+  const std::int64_t width = patch.columns.size();
+  Pixel bias;
+  std::memcpy(&bias, problem.parameters.dwconv_bias + patch.channel, sizeof(Pixel));
+  load_padded(shape, StridedImage(problem.x, shape), patch.sample, patch, tile);
+  for (std::int64_t h = 0; h < patch.rows.size(); ++h) {
+    const std::int64_t token = (patch.rows.begin + h) * shape.width + patch.columns.begin;
+    for (std::int64_t w = 0; w < width; ++w) tile.result[h][w] = bias;
+    convolve_row(tile, h, width);
+    store_row(u, tile.result[h], width, u.at(patch.sample - job.first_sample, token, patch.channel));
+  }
+}
 
-void depthwise_backward(const BackwardProblem& problem, const DepthwiseJob& job) {
+template <class Problem>
+void run_job(const Problem& problem, const DepthwiseJob& job, bool flip_filter) {
   const std::int64_t height = problem.shape.height;
   const std::int64_t width = problem.shape.width;
   Tile& tile = *reinterpret_cast<Tile*>(job.tile);
   for (std::int64_t channel = job.channels.begin; channel < job.channels.end; channel += kLanes) {
     for (int lane = 0; lane < kLanes; ++lane) {
       const float* filter = problem.parameters.dwconv_weight + (channel + lane) * kFilterTaps;
-      for (int tap = 0; tap < kFilterTaps; ++tap)
-        tile.flipped_filter[tap][lane] = filter[kFilterTaps - 1 - tap];
+      for (int tap = 0; tap < kFilterTaps; ++tap) {
+        tile.filter[tap][lane] = filter[flip_filter ? kFilterTaps - 1 - tap : tap];
+      }
     }
     for (std::int64_t row = job.image_rows.begin; row < job.image_rows.end;) {
       const std::int64_t top = row % height;
@@ -165,6 +182,16 @@ void depthwise_backward(const BackwardProblem& problem, const DepthwiseJob& job)
       row += rows.size();
     }
   }
+}
+
+}  // namespace
+
+void depthwise_forward(const ForwardProblem& problem, const DepthwiseJob& job) {
+  run_job(problem, job, false);
+}
+
+void depthwise_backward(const BackwardProblem& problem, const DepthwiseJob& job) {
+  run_job(problem, job, true);
 }
 
 }  // namespace nearlight::convnext::cpu

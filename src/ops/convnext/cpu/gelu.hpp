@@ -6,7 +6,7 @@
 
 namespace nearlight::convnext::cpu {
 
-/// value = gelu(z).
+/// value = gelu(z). The two may be the same.
 void gelu(Gelu form, const float* z, float* value, std::int64_t count);
 
 /// value = gelu(z) and slope = gelu′(z).

@@ -14,21 +14,26 @@ int threads_to_restore = 1;
 // OpenBLAS's OpenMP build sees for itself that it is inside a parallel region.
 bool blas_has_own_pool() { return openblas_get_parallel() == OPENBLAS_THREAD; }
 
-void sgemm(CBLAS_TRANSPOSE transpose_a, Matrix<const float> a, Matrix<const float> b, float beta,
-           Matrix<float> c) {
+void sgemm(CBLAS_TRANSPOSE transpose_a, Matrix<const float> a, CBLAS_TRANSPOSE transpose_b,
+           Matrix<const float> b, float beta, Matrix<float> c) {
   const auto narrow = [](std::int64_t value) { return static_cast<blasint>(value); };
-  cblas_sgemm(CblasRowMajor, transpose_a, CblasNoTrans, narrow(c.rows), narrow(c.columns), narrow(b.rows),
-              1.0F, a.data, narrow(a.stride), b.data, narrow(b.stride), beta, c.data, narrow(c.stride));
+  const std::int64_t depth = transpose_b == CblasNoTrans ? b.rows : b.columns;
+  cblas_sgemm(CblasRowMajor, transpose_a, transpose_b, narrow(c.rows), narrow(c.columns), narrow(depth), 1.0F,
+              a.data, narrow(a.stride), b.data, narrow(b.stride), beta, c.data, narrow(c.stride));
 }
 
 }  // namespace
 
 void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> product) {
-  sgemm(CblasNoTrans, a, b, 0.0F, product);
+  sgemm(CblasNoTrans, a, CblasNoTrans, b, 0.0F, product);
+}
+
+void multiply_by_transposed(Matrix<const float> a, Matrix<const float> b, Matrix<float> product) {
+  sgemm(CblasNoTrans, a, CblasTrans, b, 0.0F, product);
 }
 
 void add_transposed_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> sum, bool first) {
-  sgemm(CblasTrans, a, b, first ? 0.0F : 1.0F, sum);
+  sgemm(CblasTrans, a, CblasNoTrans, b, first ? 0.0F : 1.0F, sum);
 }
 
 SerialBlasScope::SerialBlasScope() {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "ops/convnext/cpu/range.hpp"
+
 namespace nearlight::convnext::cpu {
 
 /// A row-major matrix inside a larger one.
@@ -16,8 +18,16 @@ struct Matrix {
   operator Matrix<const Float>() const { return {data, rows, columns, stride}; }
 };
 
+template <class Float>
+Matrix<Float> part_of(Float* matrix, std::int64_t stride, Range rows, Range columns) {
+  return {matrix + rows.begin * stride + columns.begin, rows.size(), columns.size(), stride};
+}
+
 /// product = a·b.
 void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> product);
+
+/// product = a·bᵀ.
+void multiply_by_transposed(Matrix<const float> a, Matrix<const float> b, Matrix<float> product);
 
 /// sum = aᵀ·b if `first`, else sum += aᵀ·b.
 void add_transposed_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> sum, bool first);

@@ -28,4 +28,8 @@ struct StridedImage {
 /// Writes each of `tokens`, counted over the whole batch, as a row of C channels times its sample's scale.
 void gather_rows(const Image& image, const Shape& shape, Range tokens, SampleScale scale, float* rows);
 
+/// Writes y = x + scale·row for each of `tokens`, which `rows` holds as rows of C channels.
+void add_rows(const Image& x, const Shape& shape, Range tokens, SampleScale scale, const float* rows,
+              const Image& y);
+
 }  // namespace nearlight::convnext::cpu

@@ -33,11 +33,12 @@ void finish_channel(const BackwardProblem& problem, const Plan& plan, const Scra
   problem.grad.project_bias[c] = total(kSumOfBranch);
 }
 
-// dW2 = Σ Gᵀ(A·κ) + db2 ⊗ β and dβ = db2 W2, for a block of hidden channels.
+// dW2 = Σ Gᵀ(A·κ) + db2 ⊗ β and dβ = (λ·db2) W2, for a block of hidden channels. dW2 and db2 still lack λ.
 NEARLIGHT_VECTORISED void finish_projection(const BackwardProblem& problem, const Plan& plan,
                                             const Scratch& scratch, Range block) {
   const std::int64_t channels = problem.shape.channels;
   const std::int64_t hidden = problem.shape.hidden;
+  const float* lambda = problem.parameters.layer_scale;
   std::array<float, kTileColumns> beta{};
   std::array<double, kTileColumns> grad_beta{};
   for (std::int64_t i = 0; i < block.size(); ++i)
@@ -46,6 +47,7 @@ NEARLIGHT_VECTORISED void finish_projection(const BackwardProblem& problem, cons
     const std::int64_t offset = c * hidden + block.begin;
     const float* weight = problem.parameters.project_weight + offset;
     const float grad_bias = problem.grad.project_bias[c];
+    const float scaled_bias = lambda == nullptr ? grad_bias : grad_bias * lambda[c];
     float* grad = problem.grad.project_weight + offset;
     if (plan.hidden.groups > 1) {
       add_parts(scratch.project_parts + offset, plan.hidden.groups - 1, channels * hidden, grad,
@@ -53,12 +55,28 @@ NEARLIGHT_VECTORISED void finish_projection(const BackwardProblem& problem, cons
     }
     for (std::int64_t i = 0; i < block.size(); ++i) {
       grad[i] += grad_bias * beta[i];
-      grad_beta[i] += grad_bias * weight[i];
+      grad_beta[i] += scaled_bias * weight[i];
     }
   }
+  if (!problem.parameters.has_grn()) return;
   for (std::int64_t i = 0; i < block.size(); ++i) {
     problem.grad.grn_bias[block.begin + i] = static_cast<float>(grad_beta[i]);
   }
+}
+
+// dλ = Σ_k W2·dW2 + b2·db2 for one channel, whose dW2 and db2 then get their factor λ.
+void finish_layer_scale(const BackwardProblem& problem, std::int64_t c) {
+  const std::int64_t hidden = problem.shape.hidden;
+  const float lambda = problem.parameters.layer_scale[c];
+  const float* weight = problem.parameters.project_weight + c * hidden;
+  float* grad = problem.grad.project_weight + c * hidden;
+  double sum = problem.parameters.project_bias[c] * problem.grad.project_bias[c];
+  for (std::int64_t k = 0; k < hidden; ++k) {
+    sum += weight[k] * grad[k];
+    grad[k] *= lambda;
+  }
+  problem.grad.layer_scale[c] = static_cast<float>(sum);
+  problem.grad.project_bias[c] *= lambda;
 }
 
 // dW1 = Q·wl + db1 ⊗ bl, dwl = Σ_k Q·W1 and dbl = db1 W1, for a block of channels.
@@ -110,7 +128,7 @@ void finish_parameter_gradients(const BackwardProblem& problem, const Plan& plan
   for (std::int64_t k = 0; k < hidden; ++k) {
     problem.grad.expand_bias[k] =
         static_cast<float>(sum_parts(scratch.expand_bias + k, plan.hidden.groups, hidden));
-    problem.grad.grn_weight[k] = static_cast<float>(scratch.grn_weight[k]);
+    if (problem.parameters.has_grn()) problem.grad.grn_weight[k] = static_cast<float>(scratch.grn_weight[k]);
   }
   const Split by_channel = split_columns(problem.shape.channels, plan.threads);
   const Split by_hidden = split_columns(hidden, plan.threads);
@@ -122,6 +140,10 @@ void finish_parameter_gradients(const BackwardProblem& problem, const Plan& plan
   for (std::int64_t job = 0; job < by_hidden.jobs(); ++job) {
     finish_projection(problem, plan, scratch, by_hidden.columns_of(job));
   }
+  if (problem.parameters.layer_scale == nullptr) return;
+#pragma omp barrier
+#pragma omp for nowait
+  for (std::int64_t c = 0; c < problem.shape.channels; ++c) finish_layer_scale(problem, c);
 }
 
 }  // namespace nearlight::convnext::cpu

@@ -60,6 +60,18 @@ Plan make_plan(const Shape& shape, int threads) {
           .depthwise = split_depthwise(samples * shape.height, c, threads)};
 }
 
+void add_sample_parts(const Shape& shape, const Split& split, Range rows, std::int64_t sample,
+                      const double* parts, double* sums) {
+  const std::int64_t hidden = shape.hidden;
+  const std::int64_t tokens = shape.sample_tokens();
+  std::fill_n(sums, hidden, 0.0);
+  for (std::int64_t group = 0; group < split.groups; ++group) {
+    const Range own = rows.part(group, split.groups);
+    if (std::max(own.begin, sample * tokens) >= std::min(own.end, (sample + 1) * tokens)) continue;
+    for (std::int64_t k = 0; k < hidden; ++k) sums[k] += parts[(sample + group) * hidden + k];
+  }
+}
+
 Scratch carve_scratch(const BackwardProblem& problem, const Plan& plan, WorkspaceCarver& carver) {
   const std::int64_t c = problem.shape.channels;
   const std::int64_t k = problem.shape.hidden;
@@ -67,6 +79,7 @@ Scratch carve_scratch(const BackwardProblem& problem, const Plan& plan, Workspac
   const std::int64_t rows = samples * problem.shape.sample_tokens();
   const std::int64_t groups = plan.hidden.groups;
   return {.branch = carver.take<float>(rows * c),
+          .scaled_branch = carver.take<float>(rows * c),
           .normalized = carver.take<float>(problem.normalized.layout == Layout::nhwc ? 0 : rows * c),
           .hidden = carver.take<float>(rows * k),
           .grn_mean = carver.take<float>(samples),

@@ -1,5 +1,5 @@
-// How the backward pass is cut into jobs, and where it keeps things. Each job has sums of its own, which are
-// added in a fixed order, so the result does not depend on which thread takes which job.
+// How a pass is cut into jobs, and where the backward pass keeps things. Each job has sums of its own, which
+// are added in a fixed order, so the result does not depend on which thread takes which job.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,12 @@ namespace nearlight::convnext::cpu {
 /// The largest piece of a product that a thread takes at once. With its operands it stays in L2.
 inline constexpr std::int64_t kTileRows = 256;
 inline constexpr std::int64_t kTileColumns = 256;
+
+template <class Function>
+void for_each_tile(Range rows, const Function& function) {
+  const std::int64_t tiles = ceil_div(rows.size(), kTileRows);
+  for (std::int64_t tile = 0; tile < tiles; ++tile) function(rows.part(tile, tiles));
+}
 
 /// Cuts rows into equal groups and columns into blocks. A job is one block of one group.
 struct Split {
@@ -39,9 +45,14 @@ struct Plan {
 
 Plan make_plan(const Shape& shape, int threads);
 
+/// Adds up one sample's sums over tokens. A group of `rows` leaves its part in row sample + group of `parts`.
+void add_sample_parts(const Shape& shape, const Split& split, Range rows, std::int64_t sample,
+                      const double* parts, double* sums);
+
 /// The workspace's parts. Rows count from the round's first token, and samples from its first sample.
 struct Scratch {
   float* branch;           ///< [rows, C]: G, then e, then du
+  float* scaled_branch;    ///< [rows, C]: G·λ, where there is a layer scale
   float* normalized;       ///< [rows, C]: x̂, unless it came in NHWC order
   float* hidden;           ///< [rows, K]: G W2, then dZ
   float* grn_mean;         ///< [samples]: m

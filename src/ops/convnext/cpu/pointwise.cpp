@@ -1,9 +1,45 @@
 #include "ops/convnext/cpu/pointwise.hpp"
 
+#include <cmath>
+
 #include "ops/convnext/cpu/simd.hpp"
 
 namespace nearlight::convnext::cpu {
 namespace {
+
+// Sums have lanes of their own, since a compiler's reduction may add in an order that follows the row's
+// address.
+constexpr int kLanes = 8;
+
+template <class Term>
+NEARLIGHT_INLINE double mean_of(const float* row, std::int64_t count, const Term& term) {
+  double sums[kLanes] = {};
+  for (std::int64_t first = 0; first < count; first += kLanes) {
+#pragma omp simd
+    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += term(row[first + lane]);
+  }
+  double sum = 0;
+  for (const double part : sums) sum += part;
+  return sum / static_cast<double>(count);
+}
+
+NEARLIGHT_VECTORISED float standardize(const float* weight, const float* bias, float eps, float* row,
+                                       float* affine, std::int64_t count) {
+  const double mean = mean_of(row, count, [](double u) { return u; });
+  const double variance = mean_of(row, count, [mean](double u) { return (u - mean) * (u - mean); });
+  const double rstd = 1 / std::sqrt(variance + eps);
+#pragma omp simd
+  for (std::int64_t c = 0; c < count; ++c) {
+    row[c] = static_cast<float>((row[c] - mean) * rstd);
+    affine[c] = row[c] * weight[c] + bias[c];
+  }
+  return static_cast<float>(rstd);
+}
+
+NEARLIGHT_VECTORISED void square(const float* a, double* sums, std::int64_t count) {
+#pragma omp simd
+  for (std::int64_t k = 0; k < count; ++k) sums[k] += static_cast<double>(a[k]) * a[k];
+}
 
 NEARLIGHT_VECTORISED void weigh(const float* d, const float* kappa, float* a, double* s, std::int64_t count) {
 #pragma omp simd
@@ -24,8 +60,6 @@ NEARLIGHT_VECTORISED void form(const float* a, const float* slope, const float* 
 
 NEARLIGHT_VECTORISED void normalize(const float* normalized, const float* weight, float rstd, float* row,
                                     std::int64_t count) {
-  // Lanes of its own, since a compiler's reduction may add in an order that follows the row's address.
-  constexpr int kLanes = 8;
   float sums[kLanes] = {};
   float dots[kLanes] = {};
   for (std::int64_t first = 0; first < count; first += kLanes) {
@@ -51,6 +85,13 @@ NEARLIGHT_VECTORISED void normalize(const float* normalized, const float* weight
 }
 
 }  // namespace
+
+float layer_norm(const float* weight, const float* bias, float eps, float* row, float* affine,
+                 std::int64_t count) {
+  return standardize(weight, bias, eps, row, affine, count);
+}
+
+void add_squares(const float* a, double* sums, std::int64_t count) { square(a, sums, count); }
 
 void weigh_activations(const float* d, const float* kappa, float* a, double* s, std::int64_t count) {
   weigh(d, kappa, a, s, count);

@@ -5,6 +5,13 @@
 
 namespace nearlight::convnext::cpu {
 
+/// Turns a row of u into x̂, writes x̂·weight + bias to `affine`, and returns r.
+float layer_norm(const float* weight, const float* bias, float eps, float* row, float* affine,
+                 std::int64_t count);
+
+/// sums += A².
+void add_squares(const float* a, double* sums, std::int64_t count);
+
 /// s += D·A, then A *= κ, where D is a row of G W2.
 void weigh_activations(const float* d, const float* kappa, float* a, double* s, std::int64_t count);
 
