@@ -56,7 +56,7 @@ typedef struct nearlight_options {
   const char* variant; /* null for the best */
 } nearlight_options;
 
-/* The block's parameters, or their gradients. */
+/* The block's parameters, or their gradients. grn_weight and grn_bias are null in a block without GRN. */
 typedef struct nearlight_convnext_parameters {
   const DLTensor* dwconv_weight;
   const DLTensor* dwconv_bias;
@@ -74,8 +74,30 @@ typedef struct nearlight_convnext_saved {
   const DLTensor* normalized;
   const DLTensor* rstd;
   const DLTensor* expanded;
-  const DLTensor* global_norm;
+  const DLTensor* global_norm; /* null without GRN */
 } nearlight_convnext_saved;
+
+typedef struct nearlight_convnext_forward_arguments {
+  size_t struct_size;
+  const DLTensor* x;
+  nearlight_convnext_parameters parameters;
+  const DLTensor* layer_scale;  /* null without layer scale */
+  const DLTensor* sample_scale; /* null without drop path */
+  const DLTensor* y;
+  nearlight_convnext_saved saved; /* results for training; all null for inference */
+  DLDataType branch_dtype;        /* zero for float32 */
+  int32_t gelu;                   /* a NEARLIGHT_GELU_ value */
+  float grn_eps;                  /* 0 for 1e-6 */
+  float norm_eps;                 /* 0 for 1e-6 */
+} nearlight_convnext_forward_arguments;
+
+/* The ConvNeXt block's output. `options` may be null. Asking for the workspace's size checks all but the data
+ * pointers. */
+nearlight_status nearlight_convnext_forward_workspace_bytes(
+    const nearlight_convnext_forward_arguments* arguments, const nearlight_options* options, size_t* bytes);
+nearlight_status nearlight_convnext_forward(const nearlight_convnext_forward_arguments* arguments,
+                                            const nearlight_options* options,
+                                            const nearlight_context* context);
 
 typedef struct nearlight_convnext_backward_arguments {
   size_t struct_size;
@@ -86,11 +108,13 @@ typedef struct nearlight_convnext_backward_arguments {
   const DLTensor* sample_scale; /* null without drop path */
   const DLTensor* grad_x;
   nearlight_convnext_parameters grad_parameters;
-  int32_t gelu;  /* a NEARLIGHT_GELU_ value */
-  float grn_eps; /* 0 for 1e-6 */
+  int32_t gelu;                     /* a NEARLIGHT_GELU_ value */
+  float grn_eps;                    /* 0 for 1e-6 */
+  const DLTensor* layer_scale;      /* null without layer scale */
+  const DLTensor* grad_layer_scale; /* likewise */
 } nearlight_convnext_backward_arguments;
 
-/* The ConvNeXt V2 block's true gradient. `options` may be null. Asking for the workspace's size checks all
+/* The ConvNeXt block's true gradient. `options` may be null. Asking for the workspace's size checks all
  * but the data pointers. */
 nearlight_status nearlight_convnext_backward_workspace_bytes(
     const nearlight_convnext_backward_arguments* arguments, const nearlight_options* options, size_t* bytes);

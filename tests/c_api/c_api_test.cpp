@@ -25,10 +25,12 @@ class CInterface : public testing::Test {
     c.x = draw(cpp.x, image);
     c.parameters = draw(cpp.parameters);
     c.saved = {draw(cpp.saved.normalized, image), draw(cpp.saved.rstd, {2, 3, 5}),
-               draw(cpp.saved.expanded, {2, 3, 5, 16}), draw(cpp.saved.global_norm, {2, 16})};
+               draw(cpp.saved.expanded, {2, 3, 5, 16}), draw(cpp.saved.global_norm.emplace(), {2, 16})};
     c.sample_scale = draw(cpp.sample_scale.emplace(), {2});
     c.grad_x = draw(cpp.grad_x, image);
     c.grad_parameters = draw(cpp.grad_parameters);
+    c.layer_scale = draw(cpp.parameters.layer_scale.emplace(), {8});
+    c.grad_layer_scale = draw(cpp.grad_parameters.layer_scale.emplace(), {8});
   }
 
   const DLTensor* draw(TensorView& view, const Dims& shape) {
@@ -46,10 +48,22 @@ class CInterface : public testing::Test {
             draw(p.norm_bias, {8}),
             draw(p.expand_weight, {16, 8}),
             draw(p.expand_bias, {16}),
-            draw(p.grn_weight, {16}),
-            draw(p.grn_bias, {16}),
+            draw(p.grn_weight.emplace(), {16}),
+            draw(p.grn_bias.emplace(), {16}),
             draw(p.project_weight, {8, 16}),
             draw(p.project_bias, {8})};
+  }
+
+  // The forward pass on the same tensors, with y in grad_x's place.
+  [[nodiscard]] nearlight_convnext_forward_arguments forward_arguments() const {
+    nearlight_convnext_forward_arguments arguments{};
+    arguments.struct_size = sizeof(arguments);
+    arguments.x = c.x;
+    arguments.parameters = c.parameters;
+    arguments.layer_scale = c.layer_scale;
+    arguments.sample_scale = c.sample_scale;
+    arguments.y = c.grad_x;
+    return arguments;
   }
 
   nearlight_status ask(const nearlight_options* options = nullptr) {
@@ -85,6 +99,55 @@ TEST_F(CInterface, GivesTheBitsOfTheCppInterface) {
   }
 }
 
+TEST_F(CInterface, ForwardGivesTheBitsOfTheCppInterface) {
+  nearlight_convnext_forward_arguments arguments = forward_arguments();
+  for (const convnext::Options& options :
+       {convnext::Options{}, {.gelu = convnext::Gelu::tanh, .grn_eps = 0.5F, .norm_eps = 0.25F}}) {
+    ASSERT_EQ(nearlight_convnext_forward_workspace_bytes(&arguments, nullptr, &bytes), NEARLIGHT_OK)
+        << nearlight_last_error();
+    const Buffer workspace(Device::cpu(), bytes);
+    const nearlight_context context{nullptr, workspace.data(), bytes};
+    const auto before = memory;
+    ASSERT_EQ(nearlight_convnext_forward(&arguments, nullptr, &context), NEARLIGHT_OK)
+        << nearlight_last_error();
+    const auto from_c = memory;
+    EXPECT_NE(from_c, before);
+    convnext::forward(
+        {.x = cpp.x, .parameters = cpp.parameters, .sample_scale = cpp.sample_scale, .y = cpp.grad_x},
+        {.workspace = workspace.data(), .workspace_bytes = bytes}, options);
+    EXPECT_EQ(from_c, memory);
+    arguments.gelu = NEARLIGHT_GELU_TANH;
+    arguments.grn_eps = 0.5F;
+    arguments.norm_eps = 0.25F;
+  }
+}
+
+TEST_F(CInterface, ForwardNamesABadArgument) {
+  nearlight_convnext_forward_arguments arguments = forward_arguments();
+  const auto expect_complaint = [&](const char* text) {
+    EXPECT_EQ(nearlight_convnext_forward_workspace_bytes(&arguments, nullptr, &bytes),
+              NEARLIGHT_INVALID_ARGUMENT);
+    EXPECT_THAT(nearlight_last_error(), HasSubstr(text));
+  };
+  arguments.branch_dtype = {kDLBfloat, 16, 1};
+  expect_complaint("branch_dtype must be float32 on the CPU");
+  arguments.branch_dtype.bits = 24;
+  expect_complaint("branch_dtype cannot be read");
+  arguments.branch_dtype = {};
+  arguments.saved.rstd = c.saved.rstd;
+  expect_complaint("saved.normalized must not be null");
+}
+
+TEST_F(CInterface, ABlockMayLackGrnAndLayerScale) {
+  c.parameters.grn_weight = c.parameters.grn_bias = c.saved.global_norm = nullptr;
+  c.grad_parameters.grn_weight = c.grad_parameters.grn_bias = nullptr;
+  EXPECT_EQ(ask(), NEARLIGHT_OK) << nearlight_last_error();
+  c.grad_layer_scale = nullptr;
+  EXPECT_THAT(complaint(), HasSubstr("layer_scale must be given"));
+  c.struct_size = offsetof(nearlight_convnext_backward_arguments, layer_scale);
+  EXPECT_EQ(ask(), NEARLIGHT_OK) << nearlight_last_error();
+}
+
 TEST_F(CInterface, NamesABadArgument) {
   EXPECT_EQ(nearlight_convnext_backward(&c, nullptr, nullptr), NEARLIGHT_INVALID_ARGUMENT);
   EXPECT_THAT(nearlight_last_error(), HasSubstr("context must not be null"));
@@ -92,7 +155,9 @@ TEST_F(CInterface, NamesABadArgument) {
   EXPECT_THAT(complaint(), HasSubstr("gelu must be"));
   c.gelu = 0;
   c.grad_parameters.grn_bias = nullptr;
-  EXPECT_THAT(complaint(), HasSubstr("grad_parameters.grn_bias must not be null"));
+  EXPECT_THAT(complaint(), HasSubstr("grad_parameters.grn_bias must be given"));
+  c.grad_parameters.norm_bias = nullptr;
+  EXPECT_THAT(complaint(), HasSubstr("grad_parameters.norm_bias must not be null"));
   tensors.front().dtype.bits = 24;
   EXPECT_THAT(complaint(), HasSubstr("grad_y cannot be read"));
   c.struct_size = 0;
