@@ -50,13 +50,21 @@ __device__ float sum_terms(int first, int end, int step, const Term& term) {
   return total;
 }
 
-/// result[c] = Σ_r row_weights[r] · values[r, c], for blocks of a kernel that has other work too.
+__device__ inline float load_or_one(const float* values, int index = 0) {
+  return values == nullptr ? 1.0F : __ldcg(values + index);
+}
+
+/// result[c] = factor · Σ_r row_weights[r] · row_scales[r] · values[r, c], for blocks of a kernel that has
+/// other work too.
 struct ColumnSum {
   const float* values = nullptr;
   int rows = 0;
   int columns = 0;
   float* result = nullptr;
-  const float* row_weights = nullptr;  // null stands for ones
+  // Null stands for ones.
+  const float* factor = nullptr;
+  const float* row_weights = nullptr;
+  const float* row_scales = nullptr;
 
   // A tall matrix is shared among more blocks, with one 32-byte sector a row each.
   [[nodiscard]] __host__ __device__ int columns_per_block() const { return rows > 128 ? 8 : 32; }
@@ -69,12 +77,13 @@ struct ColumnSum {
     const int column = block * width + thread_index() % width;
     parts[thread_index()] =
         sum_terms(thread_index() / width, column < columns ? rows : 0, Threads / width, [&](int row) {
-          const float value = __ldcg(values + static_cast<std::int64_t>(row) * columns + column);
-          return row_weights == nullptr ? value : value * __ldcg(row_weights + row);
+          return __ldcg(values + static_cast<std::int64_t>(row) * columns + column) *
+                 load_or_one(row_weights, row) * load_or_one(row_scales, row);
         });
     __syncthreads();
     if (thread_index() < width && column < columns) {
-      result[column] = sum_terms(thread_index(), Threads, width, [&](int part) { return parts[part]; });
+      result[column] = load_or_one(factor) *
+                       sum_terms(thread_index(), Threads, width, [&](int part) { return parts[part]; });
     }
   }
 };

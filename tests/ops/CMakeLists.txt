@@ -4,6 +4,7 @@ nearlight_test(convnext
   device_tensor.cpp
   convnext_arguments_test.cpp
   convnext_backward_test.cpp
+  convnext_forward_test.cpp
   convnext_plan_test.cpp
   convnext_reference_test.cpp)
 if(NEARLIGHT_HAS_CUDA)

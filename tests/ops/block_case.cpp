@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -15,12 +16,23 @@ std::int64_t extent(std::size_t value) { return static_cast<std::int64_t>(value)
 std::array<Dims, kParameterCount> parameter_shapes(const BlockShape& shape) {
   const std::int64_t c = extent(shape.channels);
   const std::int64_t k = extent(shape.hidden);
-  return {{{c, 1, 7, 7}, {c}, {c}, {c}, {k, c}, {k}, {k}, {k}, {c, k}, {c}}};
+  return {{{c, 1, 7, 7}, {c}, {c}, {c}, {k, c}, {k}, {k}, {k}, {c, k}, {c}, {c}}};
 }
 
-convnext::Parameters views_of(const std::array<DeviceTensor, kParameterCount>& p) {
-  return {p[kWd].view(), p[kBd].view(),    p[kWl].view(),   p[kBl].view(), p[kW1].view(),
-          p[kB1].view(), p[kGamma].view(), p[kBeta].view(), p[kW2].view(), p[kB2].view()};
+void poison(const TensorView& view) {
+  fill_bytes(view.data, view.device, 0xff, static_cast<std::size_t>(view.elements()) * size_of(view.dtype));
+}
+
+Buffer poisoned(Device device, std::size_t bytes) {
+  Buffer buffer(device, bytes);
+  fill_bytes(buffer.data(), device, 0xff, bytes);
+  synchronize(device);
+  return buffer;
+}
+
+Storage with_nhwc_normalized(Storage storage) {
+  storage.nchw &= ~2U;
+  return storage;
 }
 
 DeviceTensor filled(DeviceTensor tensor, const Values& values, const Dims& order = {}) {
@@ -50,67 +62,158 @@ BlockInputs random_block(const BlockShape& shape, convnext::Gelu gelu, unsigned 
   auto next = [stream = seed * 100](std::size_t count, double deviation, double mean = 0) mutable {
     return random_values(count, deviation, stream++, mean);
   };
-  BlockInputs in{
-      .shape = shape,
-      .gelu = gelu,
-      .x = next(shape.tokens() * c, 1),
-      .sample_scale = next(shape.batch, 0.05, 1.1),
-      .parameters = {next(c * 49, 1.0 / 7), next(c, 0.3), next(c, 0.1, 1), next(c, 0.3),
-                     next(k * c, std::sqrt(2 / static_cast<double>(c))), next(k, 0.3), next(k, 0.2, 1),
-                     next(k, 0.3), next(c * k, std::sqrt(2 / static_cast<double>(k))), next(c, 0.3)}};
+  BlockInputs in{.shape = shape,
+                 .gelu = gelu,
+                 .x = next(shape.tokens() * c, 1),
+                 .sample_scale = next(shape.batch, 0.05, 1.1),
+                 .parameters = {next(c * 49, 1.0 / 7),
+                                next(c, 0.3),
+                                next(c, 0.1, 1),
+                                next(c, 0.3),
+                                next(k * c, std::sqrt(2 / static_cast<double>(c))),
+                                next(k, 0.3),
+                                next(k, 0.2, 1),
+                                next(k, 0.3),
+                                next(c * k, std::sqrt(2 / static_cast<double>(k))),
+                                next(c, 0.3),
+                                {}}};
   if (shape.batch >= 3) in.sample_scale[1] = 0;
   return in;
 }
 
-BackwardCase::BackwardCase(Device device, BlockInputs inputs, const Storage& storage, double grad_scale)
-    : inputs_(std::move(inputs)), storage_(storage), options_{.gelu = inputs_.gelu} {
+BlockInputs with_layer_scale(BlockInputs inputs, double size) {
+  inputs.parameters[kLambda] = random_values(inputs.shape.channels, size / 2, 3, size);
+  return inputs;
+}
+
+BlockInputs without_grn(BlockInputs inputs) {
+  inputs.parameters[kGamma].clear();
+  inputs.parameters[kBeta].clear();
+  return inputs;
+}
+
+DeviceBlock::DeviceBlock(Device device, BlockInputs inputs, const Storage& storage)
+    : device_(device), inputs_(std::move(inputs)), storage_(storage), options_{.gelu = inputs_.gelu} {
   const BlockShape& s = inputs_.shape;
+  const std::int64_t b = extent(s.batch);
   inputs_.x = rounded(inputs_.x, storage.residual);
-  grad_y_values_ = rounded(random_values(inputs_.x.size(), grad_scale, 7), storage.residual);
+  if (!storage.drop_path) inputs_.sample_scale.assign(s.batch, 1);
+  x_ = filled(image(storage.residual, 1), inputs_.x, channels_last());
+  sample_scale_ = filled({device, DType::f32, {b}}, inputs_.sample_scale);
+  normalized_ = image(storage.branch, 2);
+  rstd_ = {device, DType::f32, {b, extent(s.height), extent(s.width)}};
+  expanded_ = {device, storage.branch, {b, extent(s.height), extent(s.width), extent(s.hidden)}};
+  global_norm_ = {device, DType::f32, {b, extent(s.hidden)}};
+  for (std::size_t p = 0; p < kParameterCount; ++p) {
+    const Values& values = inputs_.parameters.at(p);
+    parameters_.at(p) =
+        filled({device, DType::f32, values.empty() ? Dims{0} : parameter_shapes(s).at(p)}, values);
+  }
+}
+
+DeviceTensor DeviceBlock::image(DType dtype, unsigned nchw_bit) const {
+  const BlockShape& s = inputs_.shape;
+  return {device_,
+          dtype,
+          {extent(s.batch), extent(s.channels), extent(s.height), extent(s.width)},
+          (storage_.nchw & nchw_bit) != 0 ? Dims{} : channels_last()};
+}
+
+convnext::Parameters DeviceBlock::views_of(const Tensors& tensors) const {
+  const auto view = [&](Parameter p) { return tensors.at(p).view(); };
+  const auto if_given = [&](Parameter p) {
+    return inputs_.parameters.at(p).empty() ? std::nullopt : std::optional(view(p));
+  };
+  return {view(kWd),        view(kBd),       view(kWl), view(kBl), view(kW1),        view(kB1),
+          if_given(kGamma), if_given(kBeta), view(kW2), view(kB2), if_given(kLambda)};
+}
+
+convnext::Saved DeviceBlock::saved_views() const {
+  return {normalized_.view(), rstd_.view(), expanded_.view(),
+          inputs_.has_grn() ? std::optional(global_norm_.view()) : std::nullopt};
+}
+
+std::optional<TensorView> DeviceBlock::sample_scale_view() const {
+  return storage_.drop_path ? std::optional(sample_scale_.view()) : std::nullopt;
+}
+
+std::string DeviceBlock::description() const {
+  return to_string(x_.view().shape) + " K=" + std::to_string(inputs_.shape.hidden) + " " +
+         std::string(name_of(storage_.branch)) + " on " + std::string(name_of(storage_.residual)) +
+         " nchw=" + std::to_string(storage_.nchw);
+}
+
+ForwardCase::ForwardCase(Device device, BlockInputs inputs, Storage storage)
+    : DeviceBlock(device, std::move(inputs), with_nhwc_normalized(storage)),
+      expected_(reference_forward(inputs_)),
+      y_(image(storage.residual, 8)) {}
+
+convnext::ForwardArguments ForwardCase::arguments(bool training) const {
+  return {.x = x_.view(),
+          .parameters = views_of(parameters_),
+          .sample_scale = sample_scale_view(),
+          .branch_dtype = storage_.branch,
+          .y = y_.view(),
+          .saved = training ? std::optional(saved_views()) : std::nullopt};
+}
+
+void ForwardCase::run(const std::string& variant, bool training) const {
+  convnext::Options options = options_;
+  options.variant = variant;
+  for (const DeviceTensor* result : {&y_, &normalized_, &rstd_, &expanded_, &global_norm_})
+    poison(result->view());
+  const Buffer workspace = poisoned(device_, convnext::forward_workspace_bytes(arguments(training), options));
+  convnext::forward(arguments(training), {{}, workspace.data(), workspace.bytes()}, options);
+  synchronize(device_);
+}
+
+Values ForwardCase::y() const { return y_.read(channels_last()); }
+
+void ForwardCase::expect_right(bool training) const {
+  SCOPED_TRACE(description());
+  const auto less_x = [&](Values values) {
+    std::ranges::transform(values, inputs_.x, values.begin(), std::minus<>());
+    return values;
+  };
+  const double limit = error_limit(storage_.branch);
+  EXPECT_LE(relative_error(less_x(y()), less_x(expected_.y)), limit) << "y - x";
+  if (!training) return;
+  EXPECT_LE(relative_error(normalized_.read(channels_last()), expected_.normalized), limit) << "normalized";
+  EXPECT_LE(relative_error(rstd_.read(), expected_.rstd), limit) << "rstd";
+  EXPECT_LE(relative_error(expanded_.read(), expected_.expanded), limit) << "expanded";
+  if (inputs_.has_grn()) {
+    EXPECT_LE(relative_error(global_norm_.read(), expected_.global_norm), limit) << "global_norm";
+  }
+}
+
+BackwardCase::BackwardCase(Device device, BlockInputs inputs, const Storage& storage, double grad_scale)
+    : DeviceBlock(device, std::move(inputs), storage),
+      grad_y_values_(rounded(random_values(inputs_.x.size(), grad_scale, 7), storage.residual)),
+      grad_y_(filled(image(storage.residual, 4), grad_y_values_, channels_last())),
+      grad_x_(image(storage.residual, 8)) {
   BlockForward saved = reference_forward(inputs_);
   saved.normalized = rounded(saved.normalized, storage.branch);
   saved.expanded = rounded(saved.expanded, storage.branch);
   expected_ = reference_backward(inputs_, saved, grad_y_values_);
-
-  const std::int64_t b = extent(s.batch);
-  const std::int64_t h = extent(s.height);
-  const std::int64_t w = extent(s.width);
-  const auto image = [&](DType dtype, unsigned bit) {
-    return DeviceTensor(device, dtype, {b, extent(s.channels), h, w},
-                        (storage.nchw & bit) != 0 ? Dims{} : channels_last());
-  };
-  x_ = filled(image(storage.residual, 1), inputs_.x, channels_last());
-  normalized_ = filled(image(storage.branch, 2), saved.normalized, channels_last());
-  grad_y_ = filled(image(storage.residual, 4), grad_y_values_, channels_last());
-  grad_x_ = image(storage.residual, 8);
-  rstd_ = filled({device, DType::f32, {b, h, w}}, saved.rstd);
-  expanded_ = filled({device, storage.branch, {b, h, w, extent(s.hidden)}}, saved.expanded);
-  global_norm_ = filled({device, DType::f32, {b, extent(s.hidden)}}, saved.global_norm);
-  sample_scale_ = filled({device, DType::f32, {b}}, inputs_.sample_scale);
-  for (std::size_t p = 0; p < kParameterCount; ++p) {
-    parameters_.at(p) = filled({device, DType::f32, parameter_shapes(s).at(p)}, inputs_.parameters.at(p));
-    grad_parameters_.at(p) = {device, DType::f32, parameter_shapes(s).at(p)};
-  }
+  normalized_.write(saved.normalized, channels_last());
+  rstd_.write(saved.rstd);
+  expanded_.write(saved.expanded);
+  global_norm_.write(saved.global_norm);
+  for (std::size_t p = 0; p < kParameterCount; ++p)
+    grad_parameters_.at(p) = {device, DType::f32, parameters_.at(p).view().shape};
   arguments_ = {.grad_y = grad_y_.view(),
                 .x = x_.view(),
                 .parameters = views_of(parameters_),
-                .saved = {normalized_.view(), rstd_.view(), expanded_.view(), global_norm_.view()},
-                .sample_scale = sample_scale_.view(),
+                .saved = saved_views(),
+                .sample_scale = sample_scale_view(),
                 .grad_x = grad_x_.view(),
                 .grad_parameters = views_of(grad_parameters_)};
 }
 
 Buffer BackwardCase::poisoned_workspace(std::size_t bytes) const {
-  const Device device = x_.view().device;
-  const auto poison = [&](const TensorView& view) {
-    fill_bytes(view.data, device, 0xff, static_cast<std::size_t>(view.elements()) * size_of(view.dtype));
-  };
   poison(grad_x_.view());
   for (const DeviceTensor& gradient : grad_parameters_) poison(gradient.view());
-  Buffer workspace(device, bytes);
-  fill_bytes(workspace.data(), device, 0xff, bytes);
-  synchronize(device);
-  return workspace;
+  return poisoned(device_, bytes);
 }
 
 void BackwardCase::set_grad_y(std::size_t index, double value) {
@@ -123,7 +226,7 @@ void BackwardCase::run(const std::string& variant, StreamView stream) const {
   options.variant = variant;
   const Buffer workspace = poisoned_workspace(convnext::backward_workspace_bytes(arguments_, options));
   convnext::backward(arguments_, {stream, workspace.data(), workspace.bytes()}, options);
-  synchronize(x_.view().device);
+  synchronize(device_);
 }
 
 BlockGradients BackwardCase::results() const {
@@ -134,10 +237,7 @@ BlockGradients BackwardCase::results() const {
 
 void BackwardCase::expect_right() const {
   const BlockGradients actual = results();
-  const BlockShape& s = inputs_.shape;
-  SCOPED_TRACE(testing::Message() << "B=" << s.batch << " H=" << s.height << " W=" << s.width
-                                  << " C=" << s.channels << " K=" << s.hidden << " "
-                                  << name_of(storage_.branch) << " nchw=" << storage_.nchw);
+  SCOPED_TRACE(description());
   EXPECT_LE(relative_error(actual.x, expected_.x), error_limit(storage_.branch)) << "grad_x";
   for (std::size_t p = 0; p < kParameterCount; ++p) {
     EXPECT_LE(relative_error(actual.parameters.at(p), expected_.parameters.at(p)),

@@ -12,23 +12,68 @@ namespace nearlight::test {
 BlockInputs random_block(const BlockShape& shape, convnext::Gelu gelu = convnext::Gelu::erf,
                          unsigned seed = 1);
 
+BlockInputs with_layer_scale(BlockInputs inputs, double size);
+BlockInputs without_grn(BlockInputs inputs);
+
 Values random_values(std::size_t count, double deviation, unsigned seed, double mean = 0);
 
 struct Storage {
   DType branch = DType::f32;
   DType residual = DType::f32;
-  unsigned nchw = 0;  ///< a bit for each of x, x̂, dy and dx
+  unsigned nchw = 0;  ///< a bit for each of x, x̂, dy and dx; y goes with dx
+
+  bool drop_path = true;
 
   static constexpr unsigned kAllNchw = 15;
 };
 
+/// A block's inputs on a device.
+class DeviceBlock {
+ public:
+  DeviceBlock(Device device, BlockInputs inputs, const Storage& storage);
+
+  [[nodiscard]] const convnext::Options& options() const { return options_; }
+
+ protected:
+  using Tensors = std::array<DeviceTensor, kParameterCount>;
+
+  [[nodiscard]] DeviceTensor image(DType dtype, unsigned nchw_bit) const;
+  [[nodiscard]] convnext::Parameters views_of(const Tensors& tensors) const;
+  [[nodiscard]] convnext::Saved saved_views() const;
+  [[nodiscard]] std::optional<TensorView> sample_scale_view() const;
+  [[nodiscard]] std::string description() const;
+
+  Device device_;
+  BlockInputs inputs_;
+  Storage storage_;
+  convnext::Options options_;
+  DeviceTensor x_, sample_scale_, normalized_, rstd_, expanded_, global_norm_;
+  Tensors parameters_;
+};
+
+/// A forward call on a device, beside the float64 results.
+class ForwardCase : public DeviceBlock {
+ public:
+  ForwardCase(Device device, BlockInputs inputs, Storage storage = {});
+
+  [[nodiscard]] convnext::ForwardArguments arguments(bool training) const;
+  void run(const std::string& variant, bool training) const;
+  [[nodiscard]] Values y() const;
+
+  /// Expects y − x, and for training all that is saved, within the dtype's limit of float64.
+  void expect_right(bool training) const;
+
+ private:
+  BlockForward expected_;
+  DeviceTensor y_;
+};
+
 /// A backward call on a device, beside the float64 results for the very values that the device holds.
-class BackwardCase {
+class BackwardCase : public DeviceBlock {
  public:
   BackwardCase(Device device, BlockInputs inputs, const Storage& storage = {}, double grad_scale = 1);
 
   [[nodiscard]] const convnext::BackwardArguments& arguments() const { return arguments_; }
-  [[nodiscard]] const convnext::Options& options() const { return options_; }
 
   /// A workspace full of NaN. The results are filled with NaN too.
   [[nodiscard]] Buffer poisoned_workspace(std::size_t bytes) const;
@@ -41,14 +86,11 @@ class BackwardCase {
   void expect_right() const;
 
  private:
-  BlockInputs inputs_;
-  Storage storage_;
   Values grad_y_values_;
   BlockGradients expected_;
-  DeviceTensor x_, grad_y_, normalized_, rstd_, expanded_, global_norm_, sample_scale_, grad_x_;
-  std::array<DeviceTensor, kParameterCount> parameters_, grad_parameters_;
+  DeviceTensor grad_y_, grad_x_;
+  Tensors grad_parameters_;
   convnext::BackwardArguments arguments_;
-  convnext::Options options_;
 };
 
 }  // namespace nearlight::test

@@ -89,6 +89,7 @@ Values mean_norms(const BlockInputs& in, const Values& g) {
 }
 
 Values respond(const BlockInputs& in, Values a, const Values& g) {
+  if (!in.has_grn()) return a;
   const Values m = mean_norms(in, g);
   for (size_t i = 0; i < a.size(); ++i) {
     const size_t feature = feature_of(in.shape, i);
@@ -102,6 +103,7 @@ Values respond(const BlockInputs& in, Values a, const Values& g) {
 // Returns A's gradient.
 Values respond_backward(const BlockInputs& in, Values grad, const Values& a, const Values& g,
                         BlockGradients& out) {
+  if (!in.has_grn()) return grad;
   const size_t hidden = in.shape.hidden;
   const Values m = mean_norms(in, g);
   Values grad_n(g.size());
@@ -169,9 +171,12 @@ BlockForward reference_forward(const BlockInputs& in) {
   out.global_norm.resize(s.batch * s.hidden);
   for (size_t i = 0; i < a.size(); ++i) out.global_norm[feature_of(s, i)] += a[i] * a[i];
   for (double& g : out.global_norm) g = std::sqrt(g);
-  out.y = linear(respond(in, a, out.global_norm), in.parameters[kW2], in.parameters[kB2]);
-  for (size_t i = 0; i < out.y.size(); ++i)
-    out.y[i] = in.x[i] + in.sample_scale[i / s.channels / s.sample_tokens()] * out.y[i];
+  const Values branch = linear(respond(in, a, out.global_norm), in.parameters[kW2], in.parameters[kB2]);
+  out.y = in.x;
+  for (size_t i = 0; i < out.y.size(); ++i) {
+    const double layer_scale = in.parameters[kLambda].empty() ? 1 : in.parameters[kLambda][i % s.channels];
+    out.y[i] += in.sample_scale[i / s.channels / s.sample_tokens()] * layer_scale * branch[i];
+  }
   return out;
 }
 
@@ -183,8 +188,15 @@ BlockGradients reference_backward(const BlockInputs& in, const BlockForward& sav
   Values grad = grad_y;
   for (size_t i = 0; i < grad.size(); ++i) grad[i] *= in.sample_scale[i / s.channels / s.sample_tokens()];
   const Values a = activate(in, saved.expanded);
-  grad = linear_backward(grad, respond(in, a, saved.global_norm), in.parameters[kW2], out.parameters[kW2],
-                         out.parameters[kB2]);
+  const Values responded = respond(in, a, saved.global_norm);
+  if (!in.parameters[kLambda].empty()) {
+    const Values branch = linear(responded, in.parameters[kW2], in.parameters[kB2]);
+    for (size_t i = 0; i < grad.size(); ++i) {
+      out.parameters[kLambda][i % s.channels] += grad[i] * branch[i];
+      grad[i] *= in.parameters[kLambda][i % s.channels];
+    }
+  }
+  grad = linear_backward(grad, responded, in.parameters[kW2], out.parameters[kW2], out.parameters[kB2]);
   grad = respond_backward(in, grad, a, saved.global_norm, out);
   for (size_t i = 0; i < grad.size(); ++i) grad[i] *= gelu_slope(in.gelu, saved.expanded[i]);
   grad = linear_backward(grad, affine(in, saved.normalized), in.parameters[kW1], out.parameters[kW1],

@@ -13,11 +13,24 @@ namespace nearlight::test {
 
 using Values = std::vector<double>;
 
-enum Parameter : std::uint8_t { kWd, kBd, kWl, kBl, kW1, kB1, kGamma, kBeta, kW2, kB2, kParameterCount };
+enum Parameter : std::uint8_t {
+  kWd,
+  kBd,
+  kWl,
+  kBl,
+  kW1,
+  kB1,
+  kGamma,
+  kBeta,
+  kW2,
+  kB2,
+  kLambda,
+  kParameterCount
+};
 
 inline constexpr std::array<std::string_view, kParameterCount> kParameterNames{
-    "dwconv_weight", "dwconv_bias", "norm_weight", "norm_bias",      "expand_weight",
-    "expand_bias",   "grn_weight",  "grn_bias",    "project_weight", "project_bias"};
+    "dwconv_weight", "dwconv_bias", "norm_weight",    "norm_bias",    "expand_weight", "expand_bias",
+    "grn_weight",    "grn_bias",    "project_weight", "project_bias", "layer_scale"};
 
 struct BlockShape {
   std::size_t batch, height, width, channels, hidden;
@@ -32,7 +45,9 @@ struct BlockInputs {
   double eps = 1e-6;
   Values x{};
   Values sample_scale{};
-  std::array<Values, kParameterCount> parameters{};
+  std::array<Values, kParameterCount> parameters{};  // γ, β and λ are empty where the block has none
+
+  [[nodiscard]] bool has_grn() const { return !parameters[kGamma].empty(); }
 };
 
 struct BlockForward {

@@ -33,7 +33,7 @@ TEST_P(BackwardArgumentsTest, NamesAWrongShape) {
   expect_refused("x must have a positive multiple of 8 channels", [](auto& a) { a.x.shape[1] = 12; });
   expect_refused("x must have at most", [](auto& a) { a.x.shape = {1 << 30, 16, 1LL << 40, 5}; });
   expect_refused("grad_parameters.grn_bias must have shape [32], but has [16]",
-                 [](auto& a) { a.grad_parameters.grn_bias.shape = {16}; });
+                 [](auto& a) { a.grad_parameters.grn_bias->shape = {16}; });
   expect_refused("saved.rstd must have shape [2, 3, 5], but has []", [](auto& a) { a.saved.rstd = {}; });
 }
 
@@ -49,13 +49,20 @@ TEST_P(BackwardArgumentsTest, NamesUnusableMemory) {
   expect_refused("parameters.expand_weight must be contiguous",
                  [](auto& a) { a.parameters.expand_weight.strides = {1, 32}; });
   expect_refused("saved.global_norm has a null data pointer",
-                 [](auto& a) { a.saved.global_norm.data = nullptr; });
+                 [](auto& a) { a.saved.global_norm->data = nullptr; });
   expect_refused("workspace must hold", [](auto& /*unchanged*/) {});
 }
 
 TEST_P(BackwardArgumentsTest, NamesAWrongOption) {
   expect_refused("but is 'quantum'", [](auto& /*unchanged*/) {}, {.variant = "quantum"});
   expect_refused("grn_eps must be finite and not negative", [](auto& /*unchanged*/) {}, {.grn_eps = -1});
+}
+
+TEST_P(BackwardArgumentsTest, NamesAnOptionalTensorThatDoesNotMatch) {
+  expect_refused("parameters.grn_bias must be given", [](auto& a) { a.parameters.grn_bias.reset(); });
+  expect_refused("saved.global_norm must be left out", [](auto& a) { a.parameters.grn_weight.reset(); });
+  expect_refused("grad_parameters.layer_scale must be given",
+                 [](auto& a) { a.parameters.layer_scale = a.parameters.norm_bias; });
 }
 
 NEARLIGHT_ON_EVERY_DEVICE(BackwardArgumentsTest);

@@ -14,15 +14,20 @@ namespace {
 
 using convnext::Gelu;
 
+void expect_right_on(Device device, const BlockInputs& inputs, const Storage& storage,
+                     double grad_scale = 1) {
+  const BackwardCase call(device, inputs, storage, grad_scale);
+  for (const std::string& variant : convnext::variants(device, storage.branch)) {
+    SCOPED_TRACE(variant);
+    call.run(variant);
+    call.expect_right();
+  }
+}
+
 class Backward : public OnEveryDevice {
  protected:
   static void expect_right(const BlockInputs& inputs, const Storage& storage = {}, double grad_scale = 1) {
-    const BackwardCase call(device(), inputs, storage, grad_scale);
-    for (const std::string& variant : convnext::variants(device())) {
-      SCOPED_TRACE(variant);
-      call.run(variant);
-      call.expect_right();
-    }
+    expect_right_on(device(), inputs, storage, grad_scale);
   }
 };
 
@@ -62,6 +67,16 @@ TEST_P(Backward, IsRightOnRandomShapes) {
   }
 }
 
+TEST_P(Backward, IsRightWithLayerScaleAndWithoutGrn) {
+  const BlockInputs inputs = random_block({3, 9, 16, 40, 160});
+  expect_right(without_grn(inputs), {.drop_path = false});
+  expect_right(with_layer_scale(inputs, 0.3));
+  expect_right(with_layer_scale(without_grn(inputs), 1e-6), {.nchw = Storage::kAllNchw});
+  BlockInputs switched_off = inputs;
+  switched_off.parameters[kLambda].assign(inputs.shape.channels, 0);
+  expect_right(switched_off);
+}
+
 TEST_P(Backward, KeepsItsAccuracyAtAnyScaleOfDy) {
   for (const double scale : {1e-12, 1e12})
     expect_right(random_block({2, 9, 11, 128, 512}, Gelu::tanh), {}, scale);
@@ -89,8 +104,10 @@ TEST_P(Backward, LetsALossScalerSeeInfinity) {
   BackwardCase call(device(), random_block({2, 6, 6, 32, 64}));
   call.set_grad_y(77, std::numeric_limits<double>::infinity());
   call.run();
-  for (const Values& gradient : call.results().parameters) {
-    EXPECT_TRUE(std::ranges::any_of(gradient, [](double value) { return !std::isfinite(value); }));
+  const BlockGradients results = call.results();
+  for (const Values& gradient : results.parameters) {
+    EXPECT_TRUE(gradient.empty() ||
+                std::ranges::any_of(gradient, [](double value) { return !std::isfinite(value); }));
   }
 }
 
@@ -122,15 +139,21 @@ using BackwardOnGpu = OnGpu;
 
 TEST_F(BackwardOnGpu, IsRightIn16BitTypes) {
   for (const DType branch : {DType::bf16, DType::f16}) {
-    for (const Storage storage :
-         {Storage{branch, branch, 0}, {branch, DType::f32, 0}, {branch, branch, Storage::kAllNchw}}) {
+    for (const Storage storage : {Storage{branch, branch, 0, false},
+                                  {branch, branch, 0},
+                                  {branch, DType::f32, 0},
+                                  {branch, branch, Storage::kAllNchw}}) {
       for (const BlockShape shape : {BlockShape{3, 15, 9, 40, 160}, {2, 7, 7, 192, 384}}) {
-        const BackwardCase call(Device::cuda(), random_block(shape), storage);
-        call.run();
-        call.expect_right();
+        expect_right_on(Device::cuda(), random_block(shape), storage);
       }
     }
   }
+}
+
+TEST_F(BackwardOnGpu, KeepsATinyLayerScaleFromUnderflowing) {
+  const BlockInputs inputs = with_layer_scale(random_block({3, 7, 9, 48, 192}, Gelu::tanh), 1e-6);
+  expect_right_on(Device::cuda(), inputs, {DType::f16, DType::f32});
+  expect_right_on(Device::cuda(), without_grn(inputs), {DType::f16, DType::f16});
 }
 
 }  // namespace

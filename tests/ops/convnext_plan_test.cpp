@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "ops/convnext/forward_plan.hpp"
 #include "ops/convnext/plan.hpp"
 
 namespace nearlight::convnext {
@@ -55,12 +56,27 @@ TEST(Plan, SharesOutEveryTokenOnEveryGpu) {
   }
 }
 
+TEST(Plan, SlicesCoverEachSampleOnce) {
+  for (const Shape& shape : shapes()) {
+    for (const Products products : {Products::fused, Products::library}) {
+      const SampleSlices slices = plan_forward(shape, gpus().front(), products).slices;
+      int next_token = 0;
+      for (int index = 0; index < shape.batch * slices.per_sample; ++index) {
+        const auto [sample, first, end] = slices.at(shape, index);
+        ASSERT_TRUE(first == next_token && first < end && (end - 1) / shape.sample_tokens() == sample);
+        next_token = end;
+      }
+      EXPECT_EQ(next_token, shape.tokens());
+    }
+  }
+}
+
 TEST(Plan, KeepsTheWorkspaceWithinItsLimit) {
   for (const DeviceProperties& gpu : gpus()) {
     for (const Shape& shape : shapes()) {
       const auto floats = static_cast<std::size_t>(shape.tokens()) *
                           static_cast<std::size_t>(shape.hidden + 3 * shape.channels);
-      EXPECT_LE(workspace_bytes({.shape = shape}, plan_backward(shape, gpu)),
+      EXPECT_LE(workspace_bytes(BackwardProblem{.shape = shape}, plan_backward(shape, gpu)),
                 floats * sizeof(float) + (128U << 20U))
           << gpu.name << " with " << shape.tokens() << " tokens";
     }

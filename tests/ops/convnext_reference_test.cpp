@@ -9,7 +9,8 @@ namespace {
 
 TEST(BlockReference, AgreesWithFiniteDifferences) {
   for (const convnext::Gelu gelu : {convnext::Gelu::erf, convnext::Gelu::tanh}) {
-    BlockInputs in = random_block({3, 4, 5, 8, 16}, gelu);
+    BlockInputs in = with_layer_scale(random_block({3, 4, 5, 8, 16}, gelu), 0.5);
+    if (gelu == convnext::Gelu::tanh) in = without_grn(in);
     const Values grad_y = random_values(in.x.size(), 1, 2);
     const BlockGradients gradients = reference_backward(in, reference_forward(in), grad_y);
     const auto loss = [&] {

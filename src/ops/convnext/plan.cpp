@@ -30,14 +30,19 @@ int choose_depthwise_workers(const Shape& shape, const DeviceProperties& device)
   return ceil_div(depthwise_tiles(shape), ceil_div(depthwise_tiles(shape), most));
 }
 
+float* only_if(bool wanted, float* part) { return wanted ? part : nullptr; }
+
 }  // namespace
 
-BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device) {
-  return {.project_split = split_tokens(shape, shape.batch, shape.sample_tokens(), device),
-          .expand_split = split_tokens(shape, 1, shape.tokens(), device),
-          .grad_expanded_tile = choose_row_tile(shape.tokens(), shape.hidden, device),
-          .grad_conv_tile = choose_row_tile(shape.tokens(), shape.channels, device),
-          .depthwise_workers = choose_depthwise_workers(shape, device)};
+BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device, Products products) {
+  return {
+      .products = products,
+      .depthwise_workers = choose_depthwise_workers(shape, device),
+      .project_split = split_tokens(shape, shape.batch, shape.sample_tokens(), device),
+      .expand_split = split_tokens(shape, 1, shape.tokens(), device),
+      .grad_expanded_tile = std::min(choose_row_tile(shape.tokens(), shape.hidden, device), RowTile::rows_64),
+      .grad_conv_tile = choose_row_tile(shape.tokens(), shape.channels, device),
+      .slices = slices_for_sweeps(shape, device)};
 }
 
 BackwardScratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem,
@@ -46,46 +51,44 @@ BackwardScratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& pr
   const int tokens = shape.tokens();
   const std::int64_t c = shape.channels;
   const std::int64_t k = shape.hidden;
-  const auto elements = [&](std::int64_t count) {
-    return carver.take_bytes(static_cast<std::size_t>(count) * size_of(problem.dtype));
+  const bool fused = plan.products == Products::fused;
+  const auto operand = [&](int rows, int columns) {
+    return take_operand(carver, problem.dtype, rows, columns);
   };
-  const auto operand = [&](int rows, int columns, void* given = nullptr) {
-    const std::int64_t count = static_cast<std::int64_t>(rows) * columns;
-    return cuda::OperandMatrix{static_cast<std::uint16_t*>(given != nullptr ? given : elements(count)), count,
-                               rows, columns};
+  const auto operand_for = [&](const Image& image, bool unscaled) {
+    const bool will_do = unscaled && image.dtype != DType::f32 && image.layout == Layout::nhwc;
+    return will_do ? as_operand(image.data, tokens, shape.channels) : operand(tokens, shape.channels);
   };
   const auto parts = [&](int count, std::int64_t size) {
     return Parts{carver.take<float>(count * size), count};
   };
   const int norm_parts =
-      ceil_div(tokens, norm_is_fused(shape) ? warp_rows(plan.grad_conv_tile) : kNormTokens);
-  const bool normalized_is_operand = problem.dtype != DType::f32 && problem.normalized.layout == Layout::nhwc;
-  return {.grad_branch = operand(tokens, shape.channels),
-          .normalized =
-              operand(tokens, shape.channels, normalized_is_operand ? problem.normalized.data : nullptr),
+      ceil_div(tokens, plan.fuses_norm(shape) ? warp_rows(plan.grad_conv_tile) : kNormTokens);
+  const int expand_parts = fused ? plan.expand_split.splits() : 1;
+  const BackwardPlan::Rows last_s_rows = plan.s_rows(shape, shape.batch - 1);
+  return {.grad_branch = operand_for(problem.grad_y, !problem.sample_scale.given),
+          .normalized = operand_for(problem.normalized, true),
           .project_weight_t = operand(shape.hidden, shape.channels),
           .expand_weight_t = operand(shape.channels, shape.hidden),
           .grad_expanded = operand(tokens, shape.hidden),
-          .grad_conv = elements(tokens * c),
+          .grad_conv = operand(tokens, shape.channels).data,
+          .gain = only_if(problem.parameters.layer_scale != nullptr, carver.take<float>(1)),
           .mean_norm = carver.take<float>(shape.batch),
           .response = carver.take<float>(shape.batch * k),
           .activation_factor = carver.take<float>(shape.batch * k),
-          .s_parts = carver.take<float>(k * plan.project_split.meetings() * channel_tiles(shape)),
+          .s_parts = carver.take<float>(k * (last_s_rows.first + last_s_rows.count)),
           .dwconv_weight = parts(plan.depthwise_workers, c * kFilterTaps),
           .dwconv_bias = parts(plan.depthwise_workers, c),
           .norm_weight = parts(norm_parts, c),
           .norm_bias = parts(norm_parts, c),
-          .expand_weight = parts(plan.expand_split.splits(), k * c),
-          .expand_bias = parts(plan.expand_split.splits(), k),
+          .expand_weight = parts(expand_parts, k * c),
+          .expand_bias = parts(expand_parts, k),
           .grn_weight = parts(shape.batch, k),
-          .project_weight = parts(plan.project_split.splits(), c * k),
-          .project_bias = parts(ceil_div(tokens, kConvertTile), c)};
-}
-
-std::size_t workspace_bytes(const BackwardProblem& problem, const BackwardPlan& plan) {
-  WorkspaceCarver counter;
-  carve_scratch(counter, problem, plan);
-  return counter.used_bytes();
+          .project_weight = parts(fused ? plan.project_split.splits() : 1, c * k),
+          .project_bias = parts(ceil_div(tokens, kConvertTile), c),
+          .responded = operand(fused ? 0 : tokens, shape.hidden).data,
+          .sliced_expand_bias = parts(fused ? 0 : shape.batch * plan.slices.per_sample, k),
+          .library = carver.take_bytes(fused ? 0 : kLibraryWorkspaceBytes)};
 }
 
 }  // namespace nearlight::convnext

@@ -4,18 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/workspace.hpp"
-#include "cuda/operand_matrix.hpp"
-#include "ops/convnext/problem.hpp"
+#include "ops/convnext/tiling.hpp"
 
 namespace nearlight::convnext {
 
-inline constexpr int kConvertTile = 64;        // tokens and channels that a block turns into an operand
-inline constexpr int kProductColumns = 128;    // every product's tile is this wide
-inline constexpr int kChunkTokens = 32;        // a step of a sum over tokens
-inline constexpr int kNormTokens = 32;         // tokens a block of the separate LayerNorm kernel
-inline constexpr int kDepthwiseTile = 14;      // pixels, each way
-inline constexpr int kDepthwiseChannels = 16;  // channels a block
+inline constexpr int kConvertTile = 64;  // tokens and channels that a block turns into an operand
+inline constexpr int kChunkTokens = 32;  // a step of a sum over tokens
+inline constexpr int kNormTokens = 32;   // tokens a block of the separate LayerNorm kernel
 
 /// Tokens a block of the products whose rows are tokens.
 enum class RowTile : std::uint8_t { rows_32 = 32, rows_64 = 64, rows_128 = 128 };
@@ -51,45 +46,57 @@ struct TokenSplit {
 };
 
 struct BackwardPlan {
+  Products products = Products::fused;
+  int depthwise_workers = 0;  // blocks that share the image tiles of one group of channels
+
+  // With fused products.
   TokenSplit project_split{};  // P = Gᵀ A, a group a sample
   TokenSplit expand_split{};   // Q = dZᵀ x̂, one group
   RowTile grad_expanded_tile = RowTile::rows_128;
   RowTile grad_conv_tile = RowTile::rows_128;
-  int depthwise_workers = 0;  // blocks that share the image tiles of one group of channels
+
+  // With the library's.
+  SampleSlices slices{};
+
+  /// LayerNorm's backward step needs a token's every channel, so only one tile's worth runs as an epilogue.
+  [[nodiscard]] bool fuses_norm(const Shape& shape) const {
+    return products == Products::fused && channel_tiles(shape) == 1;
+  }
+
+  /// The rows of `s_parts` that add up to a sample's s.
+  struct Rows {
+    std::int64_t first;
+    int count;
+  };
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE Rows s_rows(const Shape& shape, int sample) const {
+    if (products == Products::library)
+      return {static_cast<std::int64_t>(sample) * slices.per_sample, slices.per_sample};
+    const int first = project_split.first_split_of(sample);
+    return {static_cast<std::int64_t>(TokenSplit::meeting(first, sample)) * channel_tiles(shape),
+            (project_split.last_split_of(sample) - first + 1) * channel_tiles(shape)};
+  }
 };
 
-BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device);
-
-NEARLIGHT_HOST_DEVICE inline int channel_tiles(const Shape& shape) {
-  return ceil_div(shape.channels, kProductColumns);
-}
-
-/// LayerNorm's backward step needs a token's every channel, so only one tile's worth runs as an epilogue.
-inline bool norm_is_fused(const Shape& shape) { return channel_tiles(shape) == 1; }
-
-NEARLIGHT_HOST_DEVICE inline int depthwise_tiles(const Shape& shape) {
-  return shape.batch * ceil_div(shape.height, kDepthwiseTile) * ceil_div(shape.width, kDepthwiseTile);
-}
-
-/// Partial sums that a later kernel adds up: `count` arrays, one after another.
-struct Parts {
-  float* values = nullptr;
-  int count = 0;
-};
+BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device,
+                           Products products = Products::fused);
 
 /// The parts of the workspace.
 struct BackwardScratch {
-  cuda::OperandMatrix grad_branch{};       // G, [tokens, C]
+  cuda::OperandMatrix grad_branch{};       // G, [tokens, C]; dy itself where that will do
   cuda::OperandMatrix normalized{};        // x̂, [tokens, C]; the argument itself where that will do
-  cuda::OperandMatrix project_weight_t{};  // W2ᵀ, [K, C]
+  cuda::OperandMatrix project_weight_t{};  // (W2·λ / gain)ᵀ, [K, C]
   cuda::OperandMatrix expand_weight_t{};   // W1ᵀ, [C, K]
   cuda::OperandMatrix grad_expanded{};     // dZ, [tokens, K]
   void* grad_conv = nullptr;               // du, [tokens, C] of the branch's dtype
 
+  // λ starts at 1e-6, where float16 underflows. So dZ and du leave out its root mean square, the gain, and
+  // whatever they add up to is multiplied by it. Null without a layer scale.
+  float* gain = nullptr;
+
   float* mean_norm = nullptr;          // m, [B]
   float* response = nullptr;           // κ, [B, K]
   float* activation_factor = nullptr;  // q, [B, K]
-  float* s_parts = nullptr;            // [meetings, channel tiles, K]
+  float* s_parts = nullptr;            // rows of K; see BackwardPlan::s_rows
 
   Parts dwconv_weight{};
   Parts dwconv_bias{};
@@ -100,11 +107,14 @@ struct BackwardScratch {
   Parts grn_weight{};
   Parts project_weight{};  // of Σ P·κ
   Parts project_bias{};
+
+  // With the library's products.
+  void* responded = nullptr;  // A·κ, [tokens, K]
+  Parts sliced_expand_bias{};
+  void* library = nullptr;
 };
 
 BackwardScratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem,
                               const BackwardPlan& plan);
-
-std::size_t workspace_bytes(const BackwardProblem& problem, const BackwardPlan& plan);
 
 }  // namespace nearlight::convnext

@@ -54,12 +54,11 @@ struct ParameterPointers {
 
 /// Drop path's factor on a sample's branch.
 struct SampleScale {
-  const float* values = nullptr;  // null stands for ones
+  bool given = false;
+  const float* values = nullptr;
   float factor = 1;
 
-  NEARLIGHT_HOST_DEVICE float operator()(int sample) const {
-    return values == nullptr ? 1.0F : values[sample] * factor;
-  }
+  NEARLIGHT_HOST_DEVICE float operator()(int sample) const { return given ? values[sample] * factor : 1.0F; }
 };
 
 struct ForwardProblem {

@@ -43,7 +43,7 @@ convnext::SampleScale check_drop_path(const ArgumentChecker& check, const ConvNe
     check.fail("drop_path_prob", fmt::format("must be at least 0 and below 1, but is {}", in.drop_path_prob));
   }
   if (in.drop_path_prob == 0) return {};
-  return {.values = mask, .factor = static_cast<float>(1 / (1 - in.drop_path_prob))};
+  return {.given = true, .values = mask, .factor = static_cast<float>(1 / (1 - in.drop_path_prob))};
 }
 
 convnext::ParameterPointers<float> check_gradients(const ArgumentChecker& check,

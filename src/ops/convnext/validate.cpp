@@ -71,7 +71,8 @@ float* check_global_norm(const ArgumentChecker& check, const Saved& saved, const
 
 SampleScale check_sample_scale(const ArgumentChecker& check, const std::optional<TensorView>& scale,
                                const Shape& shape) {
-  return {.values = scale ? check.floats("sample_scale", *scale, {shape.batch}) : nullptr};
+  return {.given = scale.has_value(),
+          .values = scale ? check.floats("sample_scale", *scale, {shape.batch}) : nullptr};
 }
 
 void check_dtypes(const ArgumentChecker& check, std::string_view branch_name, DType branch, DType residual) {

@@ -2,13 +2,29 @@
 
 #include <array>
 
+#include "cuda/library_product.hpp"
 #include "ops/convnext/cpu/backward.hpp"
 #include "ops/convnext/cpu/forward.hpp"
+#include "ops/convnext/cuda/backward.hpp"
+#include "ops/convnext/cuda/forward.hpp"
 
 namespace nearlight::convnext {
 namespace {
 
 constexpr std::array kVariants{
+#if NEARLIGHT_HAS_CUDA
+    // Narrow blocks wait for memory, where fusing wins; wide ones for tensor cores, where the library does.
+    Variant{.name = "cublaslt",
+            .kind = DeviceKind::cuda,
+            .computes = [](DType branch) { return branch != DType::f32 && cuda::has_library_products(); },
+            .is_preferred = [](const Shape& shape) { return channel_tiles(shape) > 1; },
+            .forward = {gpu::forward_workspace_bytes<Products::library>, gpu::forward<Products::library>},
+            .backward = {gpu::backward_workspace_bytes<Products::library>, gpu::backward<Products::library>}},
+    Variant{.name = "portable",
+            .kind = DeviceKind::cuda,
+            .forward = {gpu::forward_workspace_bytes<Products::fused>, gpu::forward<Products::fused>},
+            .backward = {gpu::backward_workspace_bytes<Products::fused>, gpu::backward<Products::fused>}},
+#endif
     Variant{.name = "blas",
             .kind = DeviceKind::cpu,
             .computes = [](DType branch) { return branch == DType::f32; },

@@ -1,29 +1,61 @@
 #include "ops/convnext/cuda/backward.hpp"
 
+#include "cuda/library_product.hpp"
 #include "ops/convnext/cuda/backward_steps.hpp"
 
 namespace nearlight::convnext::gpu {
+namespace {
 
-std::size_t backward_workspace_bytes(const BackwardProblem& problem, const DeviceProperties& device) {
-  return workspace_bytes(problem, plan_backward(problem.shape, device));
+void fused_products(const BackwardCall& call, StreamView stream) {
+  launch_project_weight_gradient(call, stream);
+  launch_grn_gradient(call, stream);
+  launch_grad_expanded(call, stream);
+  launch_grad_conv(call, stream);
+  if (!call.plan.fuses_norm(call.problem.shape)) launch_norm_gradient(call, stream);
+  launch_expand_weight_gradient(call, stream);
 }
 
-void backward(const BackwardProblem& problem, const DeviceProperties& device, const Context& context) {
-  backward_as_planned(problem, plan_backward(problem.shape, device), context);
+void library_products(const BackwardCall& call, StreamView stream) {
+  using cuda::OperandMatrix;
+  const BackwardScratch& scratch = call.scratch;
+  const DType dtype = call.problem.dtype;
+  const Context context{stream, scratch.library, kLibraryWorkspaceBytes};
+  const auto per_token = [&](const OperandMatrix& tokens, const OperandMatrix& weight, void* result) {
+    cuda::run({cuda::Depth::along_rows, tokens.rows, weight.rows, weight.columns, dtype, tokens.data,
+               weight.data, dtype, result},
+              context);
+  };
+  const auto over_tokens = [&](const OperandMatrix& left, const OperandMatrix& right, float* result) {
+    cuda::run({cuda::Depth::down_columns, left.columns, right.columns, left.rows, dtype, left.data,
+               right.data, DType::f32, result},
+              context);
+  };
+  per_token(scratch.grad_branch, scratch.project_weight_t, scratch.grad_expanded.data);
+  launch_response_sums(call, stream);
+  launch_grn_gradient(call, stream);
+  launch_activation_gradient(call, stream);
+  over_tokens(scratch.grad_branch,
+              as_operand(scratch.responded, scratch.grad_expanded.rows, scratch.grad_expanded.columns),
+              scratch.project_weight.values);
+  over_tokens(scratch.grad_expanded, scratch.normalized, scratch.expand_weight.values);
+  per_token(scratch.grad_expanded, scratch.expand_weight_t, scratch.grad_conv);
+  launch_norm_gradient(call, stream);
 }
+
+}  // namespace
 
 void backward_as_planned(const BackwardProblem& problem, const BackwardPlan& plan, const Context& context) {
   WorkspaceCarver carver(context.workspace);
   const BackwardCall call{.problem = problem, .plan = plan, .scratch = carve_scratch(carver, problem, plan)};
   launch_prepare(call, context.stream);
-  launch_project_weight_gradient(call, context.stream);
-  launch_grn_gradient(call, context.stream);
-  launch_grad_expanded(call, context.stream);
-  launch_grad_conv(call, context.stream);
-  if (!norm_is_fused(problem.shape)) launch_norm_gradient(call, context.stream);
-  launch_expand_weight_gradient(call, context.stream);
+  if (plan.products == Products::fused) {
+    fused_products(call, context.stream);
+  } else {
+    library_products(call, context.stream);
+  }
   launch_depthwise_gradient(call, context.stream);
   launch_finish(call, context.stream);
+  if (problem.parameters.layer_scale != nullptr) launch_layer_scale_gradient(call, context.stream);
 }
 
 }  // namespace nearlight::convnext::gpu

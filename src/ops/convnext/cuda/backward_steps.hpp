@@ -44,4 +44,15 @@ void launch_depthwise_gradient(const BackwardCall& call, StreamView stream);
 /// Adds up the parts. Only the depthwise sums wait.
 void launch_finish(const BackwardCall& call, StreamView stream);
 
+/// dλ, and λ's factor on dW2 and db2, which the steps above leave out.
+void launch_layer_scale_gradient(const BackwardCall& call, StreamView stream);
+
+// With the library's products, these stand between them. Each waits, and vouches for all before it.
+
+/// Parts of s, from G W2 in dZ's place.
+void launch_response_sums(const BackwardCall& call, StreamView stream);
+
+/// Turns G W2 into dZ, and computes A·κ and db1.
+void launch_activation_gradient(const BackwardCall& call, StreamView stream);
+
 }  // namespace nearlight::convnext::gpu

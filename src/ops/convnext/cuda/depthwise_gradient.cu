@@ -8,6 +8,7 @@
 #include "cuda/ptx/grid_dependency.cuh"
 #include "ops/convnext/cuda/backward_steps.hpp"
 #include "ops/convnext/cuda/depthwise_tile.cuh"
+#include "ops/convnext/cuda/element_types.cuh"
 
 namespace nearlight::convnext::gpu {
 namespace {
@@ -37,11 +38,7 @@ __device__ void convolve(const HaloTile<T>& grad_conv, const PaddedFilter& filte
   Octet taps[kFilterSize];
 #pragma unroll
   for (int y = 0; y < kPatchRows + kLast; ++y) {
-    float window[kPatchColumns + kLast];
-#pragma unroll
-    for (int s = 0; s < kPatchColumns + kLast; ++s) {
-      window[s] = static_cast<float>(grad_conv[patch_row() + y][patch_column() + s][patch_channel()]);
-    }
+    const WindowRow window(grad_conv, y);
     if (y <= kLast) taps[kLast - y] = load_octet(filter.rows[kLast - y]);
 #pragma unroll
     for (int r = 0; r < kPatchRows; ++r) {
@@ -58,6 +55,13 @@ __device__ void convolve(const HaloTile<T>& grad_conv, const PaddedFilter& filte
       }
     }
   }
+}
+
+__device__ void apply_gain(PaddedFilter (&filters)[kDepthwiseChannels], float gain) {
+  for (int i = thread_index(); i < kDepthwiseChannels * kFilterTaps; i += kDepthwiseThreads) {
+    filters[i / kFilterTaps].rows[i % kFilterTaps / kFilterSize][i % kFilterSize] *= gain;
+  }
+  __syncthreads();
 }
 
 template <class T>
@@ -113,32 +117,25 @@ __global__ void __launch_bounds__(kDepthwiseThreads, 2)
     __syncthreads();
     ImageTile::finish_patch(x, shared.tile.x, problem.x);
     ImageTile::finish_patch(grad_x, shared.tile.grad_y, problem.grad_y);
-    convolve(shared.tile.grad_conv, shared.filters[patch_channel()], x, grad_x, sums);
+    if (index == worker && call.scratch.gain != nullptr) apply_gain(shared.filters, *call.scratch.gain);
+    if (tile.warp_has_pixels())
+      convolve(shared.tile.grad_conv, shared.filters[patch_channel()], x, grad_x, sums);
     tile.store_patch<Residual>(grad_x, shared.tile.grad_y, problem.grad_x);
   }
   store_parts(call, worker, first_channel, sums, shared);
 }
 
-template <class T, class Residual>
-void launch_as(const BackwardCall& call, StreamView stream) {
-  const std::int64_t groups = ceil_div(call.problem.shape.channels, kDepthwiseChannels);
-  launch<depthwise_gradient<T, Residual>>({.name = "depthwise_gradient",
-                                           .blocks = groups * call.plan.depthwise_workers,
-                                           .threads = kDepthwiseThreads,
-                                           .shared_bytes = sizeof(SharedStorage<T>),
-                                           .stream = stream},
-                                          call);
-}
-
 }  // namespace
 
 void launch_depthwise_gradient(const BackwardCall& call, StreamView stream) {
-  with_element_type(call.problem.dtype, [&]<class T>(T) {
-    if (call.problem.x.dtype == DType::f32) {
-      launch_as<T, float>(call, stream);
-    } else {
-      launch_as<T, T>(call, stream);
-    }
+  const std::int64_t groups = ceil_div(call.problem.shape.channels, kDepthwiseChannels);
+  with_branch_and_residual(call.problem, [&]<class T, class Residual>(T, Residual) {
+    launch<depthwise_gradient<T, Residual>>({.name = "depthwise_gradient",
+                                             .blocks = groups * call.plan.depthwise_workers,
+                                             .threads = kDepthwiseThreads,
+                                             .shared_bytes = sizeof(SharedStorage<T>),
+                                             .stream = stream},
+                                            call);
   });
 }
 

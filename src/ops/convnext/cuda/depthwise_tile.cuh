@@ -5,7 +5,7 @@
 #include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/reduce.cuh"
-#include "ops/convnext/plan.hpp"
+#include "ops/convnext/tiling.hpp"
 
 namespace nearlight::convnext::gpu {
 
@@ -44,6 +44,22 @@ __device__ inline void load_filters(PaddedFilter (&filters)[kDepthwiseChannels],
   }
 }
 
+/// One row of the halo tile that the thread's patch sees, counted from the patch's top less the filter's
+/// reach.
+struct WindowRow {
+  float values[kPatchColumns + kFilterSize - 1];
+
+  template <class T>
+  __device__ WindowRow(const HaloTile<T>& halo, int row) {
+#pragma unroll
+    for (int s = 0; s < kPatchColumns + kFilterSize - 1; ++s) {
+      values[s] = static_cast<float>(halo[patch_row() + row][patch_column() + s][patch_channel()]);
+    }
+  }
+
+  __device__ float operator[](int column) const { return values[column]; }
+};
+
 /// Moves one tile between global memory, shared memory and the threads' patches. Pixels beyond the image read
 /// as zero and are not written.
 class ImageTile {
@@ -76,6 +92,46 @@ class ImageTile {
       ptx::copy_async_16(ptx::shared_address(&to[first_row + row][column][channel]),
                          from + row * nhwc_row_stride(), in_row && h + row >= 0 && h + row < shape_.height);
     }
+  }
+
+  /// Loads an NCHW image's tile and halo, eight channels of a pixel at a time.
+  template <class T>
+  __device__ void load_planar_halo(HaloTile<T>& to, const T* image) const {
+    constexpr int kPixels = kHaloTile * kHaloTile;
+    const std::int64_t plane = shape_.sample_tokens();
+    for (int i = cuda::thread_index(); i < kPixels * kDepthwiseChannels / cuda::Octet::kSize;
+         i += kDepthwiseThreads) {
+      const int channel = i / kPixels * cuda::Octet::kSize;
+      const int row = i % kPixels / kHaloTile;
+      const int h = top_ - kFilterReach + row;
+      const int w = left_ - kFilterReach + i % kHaloTile;
+      cuda::Octet values{};
+      if (h >= 0 && h < shape_.height && w >= 0 && w < shape_.width &&
+          first_channel_ + channel < shape_.channels) {
+        const T* from = image + nchw_offset(h, w, channel);
+#pragma unroll
+        for (int j = 0; j < cuda::Octet::kSize; ++j) values[j] = static_cast<float>(from[j * plane]);
+      }
+      cuda::store_octet(&to[row][i % kHaloTile][channel], values);
+    }
+  }
+
+  /// Whether any of the warp's patches lies in the image.
+  [[nodiscard]] __device__ bool warp_has_pixels() const { return top_ + patch_row() < shape_.height; }
+
+  /// The tile's pixels that lie in the image, and the token of the i-th of them.
+  [[nodiscard]] __device__ int pixels() const {
+    return min(kDepthwiseTile, shape_.height - top_) * columns();
+  }
+  [[nodiscard]] __device__ int token(int i) const {
+    return (sample_ * shape_.height + top_ + i / columns()) * shape_.width + left_ + i % columns();
+  }
+
+  template <class T>
+  __device__ void store_nhwc_patch(const Patch& patch, T* image) const {
+    for_each_patch_pixel([&](int r, int s, std::int64_t offset, bool inside) {
+      if (inside) image[offset] = static_cast<T>(patch[r][s]);
+    });
   }
 
   /// Starts reading the thread's patch: straight into `patch` from NHWC, or into `staged` from NCHW.
@@ -113,9 +169,7 @@ class ImageTile {
   __device__ void store_patch(const Patch& patch, PlanarTile& staged, const Image& image) const {
     T* data = static_cast<T*>(image.data);
     if (image.layout == Layout::nhwc) {
-      for_each_patch_pixel([&](int r, int s, std::int64_t offset, bool inside) {
-        if (inside) data[offset] = static_cast<T>(patch[r][s]);
-      });
+      store_nhwc_patch(patch, data);
       __syncthreads();
       return;
     }
@@ -143,6 +197,14 @@ class ImageTile {
            static_cast<std::int64_t>(w) * shape_.channels + first_channel_ + channel;
   }
 
+  [[nodiscard]] __device__ std::int64_t nchw_offset(int h, int w, int channel) const {
+    return (static_cast<std::int64_t>(sample_) * shape_.channels + first_channel_ + channel) *
+               shape_.sample_tokens() +
+           static_cast<std::int64_t>(h) * shape_.width + w;
+  }
+
+  [[nodiscard]] __device__ int columns() const { return min(kDepthwiseTile, shape_.width - left_); }
+
   // visit(row, column, NHWC offset, inside) for the thread's patch.
   template <class Visitor>
   __device__ void for_each_patch_pixel(const Visitor& visit) const {
@@ -166,9 +228,7 @@ class ImageTile {
     const int w = left_ + cuda::thread_index() % kDepthwiseTile;
     const int channels = h < shape_.height && w < shape_.width ? shape_.channels - first_channel_ : 0;
     const std::int64_t plane = shape_.sample_tokens();
-    const std::int64_t first =
-        (static_cast<std::int64_t>(sample_) * shape_.channels + first_channel_) * plane +
-        static_cast<std::int64_t>(h) * shape_.width + w;
+    const std::int64_t first = nchw_offset(h, w, 0);
 #pragma unroll
     for (int channel = 0; channel < kDepthwiseChannels; ++channel) {
       // Channels come in eights.

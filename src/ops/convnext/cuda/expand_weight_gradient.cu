@@ -29,31 +29,32 @@ struct Config {
 using LaneTile = float[kRowTiles][kColumnTiles + 1][4];
 
 template <class T, class Cfg>
-__device__ void multiply_chunk(const typename Cfg::Pipeline::Stage& stage, LaneTile& product) {
+__device__ void multiply_tokens(const typename Cfg::Pipeline::Stage& stage, int token, LaneTile& product) {
+  using GradExpanded = typename Cfg::GradExpanded;
+  using Normalized = typename Cfg::Normalized;
   const int lane = lane_index();
+  const std::uint32_t a_start =
+      ptx::shared_address(stage.left) +
+      GradExpanded::swizzled(lane % 8 + lane / 16 * 8, 2 * Cfg::warp_hidden() + lane / 8 % 2 * 16);
+  const std::uint32_t b_start = ptx::shared_address(stage.right) +
+                                Normalized::swizzled(lane % 16, 2 * Cfg::warp_channel() + lane / 16 * 16);
   const std::uint32_t ones = pack_pair<HalfOf<T>>(1, 1);
+  Fragment<T> a[kRowTiles];
 #pragma unroll
-  for (int token = 0; token < kChunkTokens; token += 16) {
-    Fragment<T> a[kRowTiles];
+  for (int m = 0; m < kRowTiles; ++m) {
+    a[m] = GradExpanded::template fragment<T>(a_start, token, 16 * m);
+#pragma unroll
+    for (int plane = kPlanes<T> - 1; plane >= 0; --plane) {
+      ptx::multiply_add<HalfOf<T>>(product[m][kColumnTiles], a[m].planes[plane], ones, ones);
+    }
+  }
+#pragma unroll
+  for (int n = 0; n < kColumnTiles; n += 2) {
+    const auto b = Normalized::template fragment<T>(b_start, token, 8 * n);
 #pragma unroll
     for (int m = 0; m < kRowTiles; ++m) {
-      a[m] = Cfg::GradExpanded::template fragment<T>(ptx::shared_address(stage.left),
-                                                     token + lane % 8 + lane / 16 * 8,
-                                                     Cfg::warp_hidden() + 16 * m + lane / 8 % 2 * 8);
-#pragma unroll
-      for (int plane = kPlanes<T> - 1; plane >= 0; --plane) {
-        ptx::multiply_add<HalfOf<T>>(product[m][kColumnTiles], a[m].planes[plane], ones, ones);
-      }
-    }
-#pragma unroll
-    for (int n = 0; n < kColumnTiles; n += 2) {
-      const auto b = Cfg::Normalized::template fragment<T>(
-          ptx::shared_address(stage.right), token + lane % 16, Cfg::warp_channel() + 8 * n + lane / 16 * 8);
-#pragma unroll
-      for (int m = 0; m < kRowTiles; ++m) {
-        multiply_add(product[m][n], a[m], b, 0);
-        multiply_add(product[m][n + 1], a[m], b, 1);
-      }
+      multiply_add(product[m][n], a[m], b, 0);
+      multiply_add(product[m][n + 1], a[m], b, 1);
     }
   }
 }
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(Config<T, Hidden>::kThreads, 1)
       call.plan.expand_split, block.split, {left.data, left.plane_stride, left.columns, block.first_hidden},
       {right.data, right.plane_stride, right.columns, block.first_channel()},
       shared_storage<typename Cfg::Pipeline::SharedStorage>(),
-      [&](const auto& stage) { multiply_chunk<T, Cfg>(stage, product); },
+      [&](const auto& stage, int token) { multiply_tokens<T, Cfg>(stage, token, product); },
       [&](int /*group*/, bool /*ends_group*/) { hand_over(product, total); });
   store_parts<Cfg>(call, block, total);
   if (block_index() == 0) ptx::wait_for_previous_kernel();

@@ -58,6 +58,7 @@ __device__ void finish_expand_weight(const BackwardCall& call, int index) {
   const int c = index % problem.shape.channels;
   const float shifts[kVector] = {problem.norm_bias(c), problem.norm_bias(c + 1), problem.norm_bias(c + 2),
                                  problem.norm_bias(c + 3)};
+  const float gain = load_or_one(call.scratch.gain);
   const float* bias_parts = call.scratch.expand_bias.values + index / problem.shape.channels;
   const float bias = sum_terms(0, call.scratch.expand_bias.count, 1,
                                [&](int part) { return __ldcg(bias_parts + part * problem.shape.hidden); });
@@ -67,7 +68,7 @@ __device__ void finish_expand_weight(const BackwardCall& call, int index) {
 #pragma unroll
   for (int i = 0; i < kVector; ++i) {
     problem.grad.expand_weight[index + i] =
-        fmaf(bias, shifts[i], sums[i] * problem.parameters.norm_weight[c + i]);
+        gain * fmaf(bias, shifts[i], sums[i] * problem.parameters.norm_weight[c + i]);
   }
 }
 
@@ -98,19 +99,21 @@ void launch_finish(const BackwardCall& call, StreamView stream) {
   const ParameterPointers<float>& grad = call.problem.grad;
   const int c = call.problem.shape.channels;
   const int k = call.problem.shape.hidden;
-  const auto sum_of = [](const Parts& parts, int size, float* result) {
-    return ColumnSum{parts.values, parts.count, size, result};
+  const auto sum_of = [&](const Parts& parts, int size, float* result) {
+    return ColumnSum{parts.values, parts.count, size, result, scratch.gain};
   };
+  const int grn_width = grad.has_grn() ? k : 0;
   const ColumnSums sums{{
       sum_of(scratch.norm_weight, c, grad.norm_weight),
       sum_of(scratch.norm_bias, c, grad.norm_bias),
       sum_of(scratch.expand_bias, k, grad.expand_bias),
-      sum_of(scratch.grn_weight, k, grad.grn_weight),
+      sum_of(scratch.grn_weight, grn_width, grad.grn_weight),
       {.values = call.problem.parameters.project_weight,
        .rows = c,
-       .columns = k,
+       .columns = grn_width,
        .result = grad.grn_bias,
-       .row_weights = grad.project_bias},
+       .row_weights = grad.project_bias,
+       .row_scales = call.problem.parameters.layer_scale},
       sum_of(scratch.dwconv_weight, c * kFilterTaps, grad.dwconv_weight),
       sum_of(scratch.dwconv_bias, c, grad.dwconv_bias),
   }};

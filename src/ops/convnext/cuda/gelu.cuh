@@ -4,6 +4,7 @@
 
 #include <type_traits>
 
+#include "cuda/element.cuh"
 #include "cuda/ptx/approximate.cuh"
 #include "nearlight/convnext.hpp"
 
@@ -36,6 +37,20 @@ __device__ Activation gelu(float z) {
     const float gate = z < 0 ? tail : 1 - tail;
     return {z * gate, fmaf(z, density, gate)};
   }
+}
+
+template <Gelu Form>
+__device__ void add_squared_gelu(cuda::Octet& sums, const cuda::Octet& z) {
+#pragma unroll
+  for (int i = 0; i < cuda::Octet::kSize; ++i) {
+    const float a = gelu<Form>(z[i]).value;
+    sums[i] = fmaf(a, a, sums[i]);
+  }
+}
+
+/// dZ = (dH·κ + A·q) · gelu′(Z), where dH = G W2.
+__device__ inline float expanded_gradient(float grad, const Activation& a, float response, float factor) {
+  return fmaf(grad, response, a.value * factor) * a.slope;
 }
 
 /// Calls `visit` with the form as a compile-time constant.

@@ -140,7 +140,7 @@ void launch_grad_conv(const BackwardCall& call, StreamView stream) {
            .threads = Product::kThreads,
            .shared_bytes = sizeof(SharedStorage<Product>),
            .stream = stream},
-          call, norm_is_fused(shape));
+          call, call.plan.fuses_norm(shape));
     });
   });
 }

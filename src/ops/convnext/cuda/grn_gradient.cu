@@ -15,23 +15,23 @@ constexpr int kThreads = 512;
 
 __device__ void sample_step(const BackwardCall& call, int sample) {
   const BackwardProblem& problem = call.problem;
-  const TokenSplit& split = call.plan.project_split;
   const int hidden = problem.shape.hidden;
-  const int tiles = channel_tiles(problem.shape);
   const std::int64_t first = static_cast<std::int64_t>(sample) * hidden;
-  const float* g = problem.global_norm + first;
-  const float* parts =
-      call.scratch.s_parts +
-      static_cast<std::int64_t>(TokenSplit::meeting(split.first_split_of(sample), sample)) * tiles * hidden;
-  const int part_count = (split.last_split_of(sample) - split.first_split_of(sample) + 1) * tiles;
   float* q = call.scratch.activation_factor + first;
+  if (!problem.parameters.has_grn()) {
+    for (int k = thread_index(); k < hidden; k += kThreads) q[k] = 0;
+    return;
+  }
+  const float* g = problem.global_norm + first;
+  const BackwardPlan::Rows rows = call.plan.s_rows(problem.shape, sample);
+  const float* parts = call.scratch.s_parts + rows.first * hidden;
   const float m = call.scratch.mean_norm[sample];
 
   float t = 0;
   for (int k = thread_index(); k < hidden; k += kThreads) {
     const float n = g[k] / m;
     const float gamma = problem.parameters.grn_weight[k];
-    const float s = sum_terms(0, part_count, 1,
+    const float s = sum_terms(0, rows.count, 1,
                               [&](int part) { return parts[static_cast<std::int64_t>(part) * hidden + k]; });
     call.scratch.grn_weight.values[first + k] = n * s;
     q[k] = gamma * s;

@@ -2,11 +2,14 @@
 // only one. A block converts a 64×64 tile; an NCHW tile is transposed through shared memory. The first B
 // blocks compute m and κ.
 
+#include <cfloat>
+
 #include "cuda/launch.cuh"
 #include "cuda/operand.cuh"
 #include "cuda/ptx/grid_dependency.cuh"
 #include "cuda/reduce.cuh"
 #include "ops/convnext/cuda/backward_steps.hpp"
+#include "ops/convnext/cuda/response.cuh"
 
 namespace nearlight::convnext::gpu {
 namespace {
@@ -26,13 +29,15 @@ struct Conversion {
   int sample_rows = 0;
   OperandMatrix result{};
   SampleScale scale{};
-  float* column_sums = nullptr;  // [row tiles, columns], or null
+  const float* layer_scale = nullptr;  // on the columns, less the gain
+  float* column_sums = nullptr;        // [row tiles, columns], or null
 
+  [[nodiscard]] __host__ __device__ bool in_place() const { return source == result.data; }
   [[nodiscard]] __host__ __device__ int column_tiles() const {
     return ceil_div(result.columns, kConvertTile);
   }
   [[nodiscard]] __host__ __device__ int blocks() const {
-    return source == result.data ? 0 : ceil_div(result.rows, kConvertTile) * column_tiles();
+    return in_place() && column_sums == nullptr ? 0 : ceil_div(result.rows, kConvertTile) * column_tiles();
   }
 };
 
@@ -85,6 +90,24 @@ __device__ void store_column_sums(const Conversion& job, int row_tile, int first
   }
 }
 
+// Every thread of the block calls it.
+__device__ float gain_of(const float* layer_scale, int channels) {
+  const float squares = sum_over_block<kThreads>(
+      sum_terms(thread_index(), channels, kThreads, [&](int c) { return layer_scale[c] * layer_scale[c]; }));
+  const float gain = sqrtf(squares / static_cast<float>(channels));
+  return gain > 0 && gain <= FLT_MAX ? gain : 1.0F;
+}
+
+__device__ void apply_layer_scale(const Conversion& job, int column, Octet (&values)[kPasses]) {
+  const float gain = gain_of(job.layer_scale, job.result.columns);
+  const Octet scale = load_unaligned_octet(job.layer_scale + min(column, job.result.columns - Octet::kSize));
+#pragma unroll
+  for (Octet& row : values) {
+#pragma unroll
+    for (int i = 0; i < Octet::kSize; ++i) row[i] *= scale[i] / gain;
+  }
+}
+
 template <class T, class Source>
 __device__ void convert_tile(const Conversion& job, int block, SharedStorage& shared) {
   const int row_tile = block / job.column_tiles();
@@ -118,6 +141,8 @@ __device__ void convert_tile(const Conversion& job, int block, SharedStorage& sh
     }
   }
 
+  if (job.layer_scale != nullptr) apply_layer_scale(job, column, values);
+
   Octet sums{};
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
@@ -127,22 +152,21 @@ __device__ void convert_tile(const Conversion& job, int block, SharedStorage& sh
       values[pass][i] *= scales[pass];
       sums[i] += values[pass][i];
     }
-    store_operand<T>(job.result, first_row + tile_row + pass * kRowsPerPass, column, values[pass]);
+    if (!job.in_place())
+      store_operand<T>(job.result, first_row + tile_row + pass * kRowsPerPass, column, values[pass]);
   }
   if (job.column_sums != nullptr) store_column_sums(job, row_tile, first_column, sums, shared);
 }
 
-__device__ void compute_response(const BackwardCall& call, int sample) {
+__device__ void prepare_sample(const BackwardCall& call, int sample) {
   const BackwardProblem& problem = call.problem;
-  const int hidden = problem.shape.hidden;
-  const std::int64_t first = static_cast<std::int64_t>(sample) * hidden;
-  const float* g = problem.global_norm + first;
-  const float total =
-      sum_over_block<kThreads>(sum_terms(thread_index(), hidden, kThreads, [&](int k) { return g[k]; }));
-  const float m = total / static_cast<float>(hidden) + problem.grn_eps;
+  const std::int64_t first = static_cast<std::int64_t>(sample) * problem.shape.hidden;
+  const float m = compute_response<kThreads>(problem, call.scratch.response + first,
+                                             [&](int k) { return problem.global_norm[first + k]; });
   if (thread_index() == 0) call.scratch.mean_norm[sample] = m;
-  for (int k = thread_index(); k < hidden; k += kThreads) {
-    call.scratch.response[first + k] = fmaf(problem.parameters.grn_weight[k], g[k] / m, 1);
+  if (sample == 0 && call.scratch.gain != nullptr) {
+    const float gain = gain_of(problem.parameters.layer_scale, problem.shape.channels);
+    if (thread_index() == 0) *call.scratch.gain = gain;
   }
 }
 
@@ -153,7 +177,7 @@ __global__ void __launch_bounds__(kThreads)
   ptx::let_next_kernel_start();
   int block = block_index() - call.problem.shape.batch;
   if (block < 0) {
-    compute_response(call, block_index());
+    prepare_sample(call, block_index());
     return;
   }
   const Conversion* job = conversions.list;
@@ -173,8 +197,9 @@ Conversion of_image(const Image& image, const Shape& shape, const OperandMatrix&
           .result = result};
 }
 
-Conversion of_weight(const float* weight, const OperandMatrix& transposed) {
-  return {.source = weight, .sample_rows = transposed.rows, .result = transposed};
+Conversion of_weight(const float* weight, const OperandMatrix& transposed,
+                     const float* layer_scale = nullptr) {
+  return {.source = weight, .sample_rows = transposed.rows, .result = transposed, .layer_scale = layer_scale};
 }
 
 }  // namespace
@@ -185,7 +210,8 @@ void launch_prepare(const BackwardCall& call, StreamView stream) {
   grad_branch.scale = problem.sample_scale;
   grad_branch.column_sums = call.scratch.project_bias.values;
   // G comes last: the next kernel reads it, and may find it in L2.
-  const Conversions conversions{{of_weight(problem.parameters.project_weight, call.scratch.project_weight_t),
+  const Conversions conversions{{of_weight(problem.parameters.project_weight, call.scratch.project_weight_t,
+                                           problem.parameters.layer_scale),
                                  of_weight(problem.parameters.expand_weight, call.scratch.expand_weight_t),
                                  of_image(problem.normalized, problem.shape, call.scratch.normalized),
                                  grad_branch}};

@@ -32,11 +32,12 @@ using LaneTile = float[kColumnTiles][4];
 __device__ int lane_hidden() { return warp_index() * 16 + lane_index() / 4 * 2; }
 __device__ int lane_channel(int n, int j) { return 8 * n + lane_index() % 4 * 2 + j; }
 
-template <class T, Gelu Form, int RowBytes>
+template <class T, Gelu Form, class Feed>
 __device__ Fragment<T> activate(const std::byte* tokens) {
   const auto load = [&](int token) {
-    return load_pair(reinterpret_cast<const T*>(tokens + (token + lane_index() % 4 * 2) * RowBytes) +
-                     lane_hidden());
+    const int offset =
+        Feed::swizzled(lane_index() % 4 * 2 + token % 8, lane_hidden() * static_cast<int>(sizeof(T)));
+    return load_pair(reinterpret_cast<const T*>(tokens + offset + token / 8 * 8 * Feed::kRowBytes));
   };
   Fragment<T> fragment;
 #pragma unroll
@@ -50,19 +51,17 @@ __device__ Fragment<T> activate(const std::byte* tokens) {
 }
 
 template <class T, Gelu Form, class Cfg>
-__device__ void multiply_chunk(const typename Cfg::Pipeline::Stage& stage, LaneTile& product) {
-  constexpr int kRowBytes = Cfg::Expanded::kRowBytes;
-  const std::uint32_t grad_branch = ptx::shared_address(stage.right);
+__device__ void multiply_tokens(const typename Cfg::Pipeline::Stage& stage, int token, LaneTile& product) {
+  using GradBranch = typename Cfg::GradBranch;
+  const std::uint32_t start =
+      ptx::shared_address(stage.right) + GradBranch::swizzled(lane_index() % 16, lane_index() / 16 * 16);
+  const Fragment<T> a =
+      activate<T, Form, typename Cfg::Expanded>(stage.left + token * Cfg::Expanded::kRowBytes);
 #pragma unroll
-  for (int token = 0; token < kChunkTokens; token += 16) {
-    const Fragment<T> a = activate<T, Form, kRowBytes>(stage.left + token * kRowBytes);
-#pragma unroll
-    for (int n = 0; n < kColumnTiles; n += 2) {
-      const auto b = Cfg::GradBranch::template fragment<T>(grad_branch, token + lane_index() % 16,
-                                                           8 * n + lane_index() / 16 * 8);
-      multiply_add(product[n], a, b, 0);
-      multiply_add(product[n + 1], a, b, 1);
-    }
+  for (int n = 0; n < kColumnTiles; n += 2) {
+    const auto b = GradBranch::template fragment<T>(start, token, 8 * n);
+    multiply_add(product[n], a, b, 0);
+    multiply_add(product[n + 1], a, b, 1);
   }
 }
 
@@ -100,12 +99,21 @@ __global__ void __launch_bounds__(Config<T, Hidden>::kThreads, 1)
     expanded.prefetch(ahead.first_token(split), ahead.tokens_left(split));
   }
   LaneTile weight = {};
+  const ParameterPointers<const float>& parameters = call.problem.parameters;
   for_each_pair(shape, block, [&](int n, int j, int offset) {
-    weight[n][j] = call.problem.parameters.project_weight[offset];
-    weight[n][2 + j] = call.problem.parameters.project_weight[offset + 1];
+    weight[n][j] = parameters.project_weight[offset];
+    weight[n][2 + j] = parameters.project_weight[offset + 1];
   });
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
+  if (scratch.gain != nullptr) {
+    const float per_gain = 1 / *scratch.gain;
+    for_each_pair(shape, block, [&](int n, int j, int /*offset*/) {
+      const float scale = parameters.layer_scale[block.first_channel() + lane_channel(n, j)] * per_gain;
+      weight[n][j] *= scale;
+      weight[n][2 + j] *= scale;
+    });
+  }
 
   const auto response_of = [&](int sample) {
     return k < shape.hidden && sample < shape.batch
@@ -138,7 +146,7 @@ __global__ void __launch_bounds__(Config<T, Hidden>::kThreads, 1)
   };
   Cfg::Pipeline::run(
       split, block.split, expanded, grad_branch, shared_storage<typename Cfg::Pipeline::SharedStorage>(),
-      [&](const auto& stage) { multiply_chunk<T, Form, Cfg>(stage, product); }, hand_over);
+      [&](const auto& stage, int token) { multiply_tokens<T, Form, Cfg>(stage, token, product); }, hand_over);
 
   float* part =
       scratch.project_weight.values + static_cast<std::int64_t>(block.split) * shape.channels * shape.hidden;

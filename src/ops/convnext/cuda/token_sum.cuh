@@ -1,7 +1,7 @@
 // The pipeline of the products that sum over tokens: D[k, c] = Σ_t left[t, k] · right[t, c].
 //
 // A block owns a tile of hidden channels by 128 channels, and one split of the tokens. A stage of shared
-// memory holds 32 tokens of both operands, a padded row a token.
+// memory holds 32 tokens of both operands, a row a token, swizzled in 16-byte pieces.
 #pragma once
 
 #include "cuda/operand.cuh"
@@ -62,7 +62,7 @@ template <class Element, int Planes, int Columns, int Threads>
 class ChunkFeed {
  public:
   static constexpr int kPlaneBytes = Columns * static_cast<int>(sizeof(Element));
-  static constexpr int kRowBytes = Planes * kPlaneBytes + 16;  // the padding spreads rows over the banks
+  static constexpr int kRowBytes = Planes * kPlaneBytes;
   static constexpr int kBytes = kChunkTokens * kRowBytes;
 
   __device__ ChunkFeed(const Element* matrix, std::int64_t plane_stride, int columns, int first_column)
@@ -72,13 +72,18 @@ class ChunkFeed {
     in_range_ = column < columns;
   }
 
-  __device__ void load(std::uint32_t to, int first_token, int tokens) const {
+  /// Where a byte of a token's row lies in the chunk.
+  __device__ static int swizzled(int token, int byte) {
+    return token * kRowBytes + (byte ^ (token & 7) * 16);
+  }
+
+  __device__ void load(std::uint32_t to, int first_token, int tokens, bool wanted) const {
     const Element* from = from_ + static_cast<std::int64_t>(first_token) * columns_;
     const int rows_left = in_range_ ? tokens - row() : 0;
 #pragma unroll
     for (int token = 0; token < kChunkTokens; token += kRowsPerPass) {
-      ptx::copy_async_16(to + (row() + token) * kRowBytes + piece() * 16, from + token * columns_,
-                         token < rows_left);
+      ptx::copy_async_16(to + swizzled(row() + token % 8, piece() * 16) + token / 8 * 8 * kRowBytes,
+                         from + token * columns_, token < rows_left, wanted);
     }
   }
 
@@ -92,14 +97,15 @@ class ChunkFeed {
     }
   }
 
-  /// The fragment of 16 tokens by 16 columns whose rows and chunks the lanes name.
+  /// The fragment that lies `tokens` and `columns`, multiples of 16, beyond the lane's swizzled address
+  /// `start`.
   template <class T>
-  __device__ static cuda::Fragment<T> fragment(std::uint32_t chunk, int token, int column) {
+  __device__ static cuda::Fragment<T> fragment(std::uint32_t start, int tokens, int columns) {
     cuda::Fragment<T> result;
 #pragma unroll
     for (int plane = 0; plane < Planes; ++plane) {
-      ptx::load_matrices_transposed(result.planes[plane],
-                                    chunk + token * kRowBytes + plane * kPlaneBytes + 2 * column);
+      ptx::load_matrices_transposed(result.planes[plane], (start ^ columns % 64 * 2) + columns / 64 * 128 +
+                                                              tokens * kRowBytes + plane * kPlaneBytes);
     }
     return result;
   }
@@ -126,7 +132,7 @@ struct TokenSum {
   // Tensor cores truncate as they add; handing over to ordinary sums every 256 tokens keeps that below 2e-6.
   static constexpr int kChunksPerHandover = cuda::kIsFloat<T> ? 8 : 128;
 
-  struct Stage {
+  struct alignas(128) Stage {
     std::byte left[LeftFeed::kBytes];
     std::byte right[RightFeed::kBytes];
   };
@@ -134,8 +140,8 @@ struct TokenSum {
     Stage stages[kStages];
   };
 
-  /// Calls multiply(stage) for each chunk of the split, and hand_over(group, ends_group) after every few and
-  /// after the split's last one of each group.
+  /// Calls multiply(stage, token) for each 16 tokens of the split, and hand_over(group, ends_group) after
+  /// every few and after the split's last one of each group.
   template <class Multiply, class HandOver>
   __device__ static void run(const TokenSplit& split, int split_index, const LeftFeed& left,
                              const RightFeed& right, SharedStorage& shared, const Multiply& multiply,
@@ -145,12 +151,11 @@ struct TokenSum {
     ChunkCursor loading(split, first_chunk);
     ChunkCursor working = loading;
     const auto load = [&](int chunk, int stage) {
-      if (chunk < chunks) {
-        const std::uint32_t to = ptx::shared_address(&shared.stages[stage]);
-        left.load(to, loading.first_token(split), loading.tokens_left(split));
-        right.load(to + LeftFeed::kBytes, loading.first_token(split), loading.tokens_left(split));
-        loading.advance(split);
-      }
+      const std::uint32_t to = ptx::shared_address(&shared.stages[stage]);
+      left.load(to, loading.first_token(split), loading.tokens_left(split), chunk < chunks);
+      right.load(to + LeftFeed::kBytes, loading.first_token(split), loading.tokens_left(split),
+                 chunk < chunks);
+      loading.advance(split);
       ptx::commit_copies();
     };
 #pragma unroll
@@ -162,8 +167,9 @@ struct TokenSum {
     for (int chunk = 0; chunk < chunks; ++chunk) {
       ptx::wait_for_copies<kStages - 2>();
       __syncthreads();
+      multiply(shared.stages[reading], 0);
       load(chunk + kStages - 1, writing);
-      multiply(shared.stages[reading]);
+      multiply(shared.stages[reading], 16);
       const bool ends_group = working.tokens_left(split) <= kChunkTokens || chunk + 1 == chunks;
       if (ends_group || (chunk + 1) % kChunksPerHandover == 0) hand_over(working.group, ends_group);
       working.advance(split);

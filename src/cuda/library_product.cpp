@@ -1,0 +1,144 @@
+#include "cuda/library_product.hpp"
+
+#include <cublasLt.h>
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <map>
+#include <mutex>
+
+#include "runtime/cuda_status.hpp"
+
+namespace nearlight::cuda {
+namespace {
+
+// A copy that the process already holds, such as PyTorch's, comes first.
+void* open_library() {
+  for (const int mode : {RTLD_NOLOAD, 0}) {
+    for (const char* name :
+         {"libcublasLt.so.13", "libcublasLt.so.12", NEARLIGHT_CUDA_LIBRARY_DIR "/libcublasLt.so"}) {
+      if (void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | mode)) return handle;
+    }
+  }
+  return nullptr;
+}
+
+void* library() {
+  static void* const handle = open_library();
+  return handle;
+}
+
+template <class Function>
+Function find(const char* name) {
+  void* symbol = library() == nullptr ? nullptr : dlsym(library(), name);
+  if (symbol == nullptr) throw DeviceError(fmt::format("cuBLASLt's {} cannot be loaded", name));
+  return reinterpret_cast<Function>(symbol);
+}
+
+#define NEARLIGHT_CALL_LT(function, ...)                                                        \
+  do {                                                                                          \
+    static const auto loaded = find<decltype(&(function))>(#function);                          \
+    if (const cublasStatus_t status = loaded(__VA_ARGS__); status != CUBLAS_STATUS_SUCCESS) {   \
+      throw DeviceError(                                                                        \
+          fmt::format("{} failed with cuBLAS status {}", #function, static_cast<int>(status))); \
+    }                                                                                           \
+  } while (false)
+
+// One a device, for the life of the process; threads may share it.
+cublasLtHandle_t current_handle() {
+  static std::mutex mutex;
+  static std::map<int, cublasLtHandle_t> handles;
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "asking for the current GPU");
+  const std::scoped_lock lock(mutex);
+  cublasLtHandle_t& handle = handles[device];
+  if (handle == nullptr) NEARLIGHT_CALL_LT(cublasLtCreate, &handle);
+  return handle;
+}
+
+cudaDataType native(DType dtype) {
+  if (dtype == DType::f32) return CUDA_R_32F;
+  return dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_16F;
+}
+
+// cuBLASLt's matrices are column-major, so it sees the transpose of each of ours.
+cublasLtMatrixLayoutOpaque_t layout_of(DType dtype, int rows, int columns) {
+  cublasLtMatrixLayoutOpaque_t layout{};
+  NEARLIGHT_CALL_LT(cublasLtMatrixLayoutInit_internal, &layout, sizeof(layout), native(dtype), columns, rows,
+                    columns);
+  return layout;
+}
+
+cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
+  cublasLtMatmulDescOpaque_t operation{};
+  NEARLIGHT_CALL_LT(cublasLtMatmulDescInit_internal, &operation, sizeof(operation), CUBLAS_COMPUTE_32F,
+                    CUDA_R_32F);
+  const auto set = [&]<class Value>(cublasLtMatmulDescAttributes_t attribute, const Value& value) {
+    NEARLIGHT_CALL_LT(cublasLtMatmulDescSetAttribute, &operation, attribute, static_cast<const void*>(&value),
+                      sizeof(Value));
+  };
+  set(product.order == Depth::along_rows ? CUBLASLT_MATMUL_DESC_TRANSA : CUBLASLT_MATMUL_DESC_TRANSB,
+      CUBLAS_OP_T);
+  if (product.bias != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+  }
+  return operation;
+}
+
+cublasLtMatmulPreferenceOpaque_t preference_for(std::size_t workspace_bytes) {
+  cublasLtMatmulPreferenceOpaque_t preference{};
+  NEARLIGHT_CALL_LT(cublasLtMatmulPreferenceInit_internal, &preference, sizeof(preference));
+  const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    NEARLIGHT_CALL_LT(cublasLtMatmulPreferenceSetAttribute, &preference, attribute, &value, sizeof(value));
+  };
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{workspace_bytes});
+  // The other ways of splitting the depth add up in the result's dtype.
+  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  for (const auto operand :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    set(operand, std::uint32_t{16});
+  }
+  return preference;
+}
+
+}  // namespace
+
+bool has_library_products() { return library() != nullptr; }
+
+void run(const LibraryProduct& product, const Context& context) {
+  constexpr std::size_t kLibraryAlignment = 256;
+  const auto address = reinterpret_cast<std::uintptr_t>(context.workspace);
+  void* workspace = static_cast<std::byte*>(context.workspace) +
+                    (kLibraryAlignment - address % kLibraryAlignment) % kLibraryAlignment;
+  const std::size_t workspace_bytes = context.workspace_bytes - kLibraryAlignment;
+
+  const auto operand = [&](int extent) {
+    return product.order == Depth::along_rows ? layout_of(product.operand_dtype, extent, product.depth)
+                                              : layout_of(product.operand_dtype, product.depth, extent);
+  };
+  auto left = operand(product.rows);
+  auto right = operand(product.columns);
+  auto result = layout_of(product.result_dtype, product.rows, product.columns);
+  auto operation = operation_of(product);
+  auto preference = preference_for(workspace_bytes);
+  cublasLtHandle_t handle = current_handle();
+
+  cublasLtMatmulHeuristicResult_t choice{};
+  int choices = 0;
+  NEARLIGHT_CALL_LT(cublasLtMatmulAlgoGetHeuristic, handle, &operation, &right, &left, &result, &result,
+                    &preference, 1, &choice, &choices);
+  if (choices == 0) {
+    throw DeviceError(fmt::format("cuBLASLt has no kernel for a {}×{}×{} product", product.rows,
+                                  product.columns, product.depth));
+  }
+  const float one = 1;
+  const float addend_weight = product.addend != nullptr ? 1 : 0;
+  NEARLIGHT_CALL_LT(cublasLtMatmul, handle, &operation, &one, product.right, &right, product.left, &left,
+                    &addend_weight, product.addend != nullptr ? product.addend : product.result, &result,
+                    product.result, &result, &choice.algo, workspace, workspace_bytes,
+                    static_cast<cudaStream_t>(context.stream.handle));
+}
+
+}  // namespace nearlight::cuda

@@ -1,0 +1,39 @@
+// Plain large products by cuBLASLt, which is loaded when first needed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "nearlight/device.hpp"
+#include "nearlight/dtype.hpp"
+
+namespace nearlight::cuda {
+
+/// Which way the depth runs in both row-major operands.
+enum class Depth : std::uint8_t {
+  along_rows,    // result = left [rows, depth] · right [columns, depth]ᵀ
+  down_columns,  // result = left [depth, rows]ᵀ · right [depth, columns]
+};
+
+/// result = product + bias + addend, summed in float32. Every pointer and row is aligned to 16 bytes.
+struct LibraryProduct {
+  Depth order = Depth::along_rows;
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;
+  DType operand_dtype = DType::bf16;
+  const void* left = nullptr;
+  const void* right = nullptr;
+  DType result_dtype = DType::bf16;
+  void* result = nullptr;
+  const void* bias = nullptr;    // [columns] of the result's dtype, or null
+  const void* addend = nullptr;  // like the result, or null
+};
+
+/// Whether cuBLASLt can be loaded.
+bool has_library_products();
+
+/// Runs on the current device, with the context's workspace. It repeats bit for bit.
+void run(const LibraryProduct& product, const Context& context);
+
+}  // namespace nearlight::cuda

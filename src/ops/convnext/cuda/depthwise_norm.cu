@@ -1,0 +1,161 @@
+// u = depthwise7x7(x) + bd, then x̂ = (u − mean_c u)·r.
+//
+// A block convolves 16 channels of one tile and writes u in x̂'s place. LayerNorm needs all channels, so the
+// block that finishes a tile last normalises it, while L2 still holds it. Which block that is changes no bit.
+
+#include "cuda/launch.cuh"
+#include "cuda/ptx/grid_dependency.cuh"
+#include "ops/convnext/cuda/depthwise_tile.cuh"
+#include "ops/convnext/cuda/element_types.cuh"
+#include "ops/convnext/cuda/forward_steps.hpp"
+
+namespace nearlight::convnext::gpu {
+namespace {
+
+using namespace nearlight::cuda;
+
+// Octets that a thread has in flight while it normalises.
+constexpr int kBatch = 4;
+
+template <class Residual>
+struct SharedStorage {
+  PaddedFilter filters[kDepthwiseChannels];
+  HaloTile<Residual> x;
+};
+
+template <class Residual>
+__device__ void convolve(const HaloTile<Residual>& x, const PaddedFilter& filter, Patch& u) {
+  Octet taps[kFilterSize];
+#pragma unroll
+  for (int y = 0; y < kPatchRows + kFilterSize - 1; ++y) {
+    const WindowRow window(x, y);
+    if (y < kFilterSize) taps[y] = load_octet(filter.rows[y]);
+#pragma unroll
+    for (int r = 0; r < kPatchRows; ++r) {
+      if (y < r || y - r >= kFilterSize) continue;
+#pragma unroll
+      for (int s = 0; s < kPatchColumns; ++s) {
+#pragma unroll
+        for (int j = 0; j < kFilterSize; ++j) u[r][s] = fmaf(taps[y - r][j], window[s + j], u[r][s]);
+      }
+    }
+  }
+}
+
+// Calls use(values, channel) for every `lanes`-th octet of a token, from channel `first` on.
+template <class T, class Use>
+__device__ void for_each_octet(const T* token, int first, int channels, int lanes, const Use& use) {
+  const int step = lanes * Octet::kSize;
+  for (int start = first; start < channels; start += kBatch * step) {
+    PackedOctet<T> packed[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (start + i * step < channels)
+        packed[i] = PackedOctet<T>::template load<Cache::l2>(token, start + i * step);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (start + i * step < channels) use(packed[i].unpacked(), start + i * step);
+    }
+  }
+}
+
+template <class T>
+__device__ void normalize(const ForwardCall& call, const ImageTile& tile) {
+  const int channels = call.problem.shape.channels;
+  int lanes = 1;
+  while (lanes < kWarpSize && lanes * kBatch * Octet::kSize < channels) lanes *= 2;
+  const int pixels = tile.pixels();
+  for (int first_pixel = 0; first_pixel < pixels; first_pixel += kDepthwiseThreads / lanes) {
+    const int pixel = first_pixel + thread_index() / lanes;
+    const int token = tile.token(min(pixel, pixels - 1));
+    T* values = static_cast<T*>(call.scratch.normalized) + static_cast<std::int64_t>(token) * channels;
+    const int first = pixel < pixels ? thread_index() % lanes * Octet::kSize : channels;
+
+    // Sums about a value near the mean, so that the variance does not cancel.
+    const Octet sample = pixel < pixels ? load_octet<Cache::l2>(values) : Octet{};
+    const float centre = sum_terms(0, Octet::kSize, 1, [&](int i) { return sample[i]; }) / Octet::kSize;
+    float sum = 0;
+    float squares = 0;
+    for_each_octet(values, first, channels, lanes, [&](const Octet& u, int /*channel*/) {
+#pragma unroll
+      for (int i = 0; i < Octet::kSize; ++i) {
+        sum += u[i] - centre;
+        squares = fmaf(u[i] - centre, u[i] - centre, squares);
+      }
+    });
+    for (int distance = 1; distance < lanes; distance *= 2) {
+      sum += __shfl_xor_sync(0xffffffffU, sum, distance);
+      squares += __shfl_xor_sync(0xffffffffU, squares, distance);
+    }
+    const float offset = sum / static_cast<float>(channels);
+    const float variance = fmaf(-offset, offset, squares / static_cast<float>(channels));
+    const float rstd = rsqrtf((variance < 0 ? 0.0F : variance) + call.problem.norm_eps);
+    if (first == 0) call.scratch.rstd[token] = rstd;
+    for_each_octet(values, first, channels, lanes, [&](Octet u, int channel) {
+#pragma unroll
+      for (int i = 0; i < Octet::kSize; ++i) u[i] = (u[i] - centre - offset) * rstd;
+      store_octet(values + channel, u);
+    });
+  }
+}
+
+// Tells every thread whether the tile's other groups of channels are all written.
+__device__ bool is_last_of_tile(unsigned* groups_done, int groups) {
+  __syncthreads();
+  bool last = false;
+  if (thread_index() == 0) {
+    ptx::wait_for_previous_kernel();
+    __threadfence();
+    last = atomicAdd(groups_done, 1U) + 1 == static_cast<unsigned>(groups);
+    if (last) __threadfence();
+  }
+  return __syncthreads_or(last ? 1 : 0) != 0;
+}
+
+template <class T, class Residual>
+__global__ void __launch_bounds__(kDepthwiseThreads, 4)
+    depthwise_norm(const __grid_constant__ ForwardCall call) {
+  __shared__ SharedStorage<Residual> shared;
+  ptx::let_next_kernel_start();
+  const ForwardProblem& problem = call.problem;
+  const int groups = ceil_div(problem.shape.channels, kDepthwiseChannels);
+  const int first_channel = block_index() % groups * kDepthwiseChannels;
+  const ImageTile tile(problem.shape, block_index() / groups, first_channel);
+  load_filters(shared.filters, problem.parameters.dwconv_weight, first_channel, problem.shape.channels);
+  if (problem.x.layout == Layout::nhwc) {
+    tile.start_halo(shared.x, static_cast<const Residual*>(problem.x.data));
+  } else {
+    tile.load_planar_halo(shared.x, static_cast<const Residual*>(problem.x.data));
+  }
+  ptx::commit_copies();
+  const float bias =
+      problem.parameters.dwconv_bias[min(first_channel + patch_channel(), problem.shape.channels - 1)];
+  ptx::wait_for_copies<0>();
+  __syncthreads();
+
+  if (tile.warp_has_pixels()) {
+    Patch u;
+#pragma unroll
+    for (int i = 0; i < kPatchRows * kPatchColumns; ++i) u[i / kPatchColumns][i % kPatchColumns] = bias;
+    convolve(shared.x, shared.filters[patch_channel()], u);
+    tile.store_nhwc_patch(u, static_cast<T*>(call.scratch.normalized));
+  }
+  if (is_last_of_tile(call.scratch.groups_done + block_index() / groups, groups)) normalize<T>(call, tile);
+}
+
+}  // namespace
+
+void launch_depthwise_norm(const ForwardCall& call, StreamView stream) {
+  const Shape& shape = call.problem.shape;
+  const std::int64_t groups = ceil_div(shape.channels, kDepthwiseChannels);
+  with_branch_and_residual(call.problem, [&]<class T, class Residual>(T, Residual) {
+    launch<depthwise_norm<T, Residual>>({.name = "depthwise_norm",
+                                         .blocks = groups * depthwise_tiles(shape),
+                                         .threads = kDepthwiseThreads,
+                                         .stream = stream},
+                                        call);
+  });
+}
+
+}  // namespace nearlight::convnext::gpu

@@ -1,0 +1,77 @@
+// Z = x̂ W1ᵀ + b1 with the folded layer. The epilogue also sums gelu(Z)² over the block's tokens, from Z as it
+// is stored, so that g belongs to the A that later kernels compute.
+
+#include "cuda/ptx/grid_dependency.cuh"
+#include "ops/convnext/cuda/gelu.cuh"
+#include "ops/convnext/cuda/sample_product.cuh"
+
+namespace nearlight::convnext::gpu {
+namespace {
+
+using namespace nearlight::cuda;
+
+// A row for each four lanes, in the place of the product's stages. The padding spreads rows over the banks.
+constexpr int kSquareRows = kForwardRows / 2;
+using Squares = float[kSquareRows][kProductColumns + 4];
+
+template <class T, Gelu Form>
+__device__ void store_expanded(const ForwardCall& call, const SampleBlock& block,
+                               const SampleProduct<T>& product, Squares& squares) {
+  using Product = SampleProduct<T>;
+  const int hidden = call.problem.shape.hidden;
+#pragma unroll
+  for (int group = 0; group < Product::kLaneGroups; ++group) {
+    const int k = product.column(group);
+    if (k >= hidden) return;
+    const Octet bias = load_octet(call.scratch.expand.bias + k);
+    Octet sums{};
+#pragma unroll
+    for (int i = 0; i < Product::kLaneRows; ++i) {
+      if (product.row(i) >= block.slice.end_token) continue;
+      Octet z = product.result(i, group);
+#pragma unroll
+      for (int j = 0; j < Octet::kSize; ++j) z[j] += bias[j];
+      store_octet(
+          static_cast<T*>(call.scratch.expanded) + static_cast<std::int64_t>(product.row(i)) * hidden + k, z);
+      if (call.problem.parameters.has_grn()) add_squared_gelu<Form>(sums, rounded_to<T>(z));
+    }
+    store_octet(&squares[thread_index() / 4][Product::tile_column(group)], sums);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(SampleProduct<T>::kThreads, kSampleProductConfig.resident_blocks)
+    expand(const __grid_constant__ ForwardCall call) {
+  const Shape& shape = call.problem.shape;
+  auto& shared = shared_storage<typename SampleProduct<T>::SharedStorage>();
+  const SampleBlock block(call, block_index(), shape.hidden);
+  SampleProduct<T> product(block.slice.first_token, block.first_column);
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+  product.multiply(as_operand(call.scratch.normalized, block.slice.end_token, shape.channels),
+                   call.scratch.expand.weight, shared);
+  __syncthreads();
+
+  auto& squares = reinterpret_cast<Squares&>(shared);
+  if (call.problem.gelu == Gelu::tanh) {
+    store_expanded<T, Gelu::tanh>(call, block, product, squares);
+  } else {
+    store_expanded<T, Gelu::erf>(call, block, product, squares);
+  }
+  __syncthreads();
+  const int k = block.first_column + thread_index();
+  if (thread_index() < kProductColumns && k < shape.hidden) {
+    call.scratch.square_parts[static_cast<std::int64_t>(block.index) * shape.hidden + k] =
+        sum_terms(0, kSquareRows, 1, [&](int row) { return squares[row][thread_index()]; });
+  }
+}
+
+}  // namespace
+
+void launch_expand(const ForwardCall& call, StreamView stream) {
+  with_element_type(call.problem.dtype, [&]<class T>(T) {
+    launch<expand<T>>(sample_product_launch<T>("expand", call, call.problem.shape.hidden, stream), call);
+  });
+}
+
+}  // namespace nearlight::convnext::gpu

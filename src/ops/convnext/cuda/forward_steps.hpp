@@ -1,0 +1,43 @@
+// The kernels of the forward pass, in the order of their launches. The first starts after the caller's work
+// has ended. The others may start early, and wait for their predecessor before they read what any kernel
+// wrote.
+#pragma once
+
+#include "ops/convnext/forward_plan.hpp"
+
+namespace nearlight::convnext::gpu {
+
+/// What every kernel takes, by value.
+struct ForwardCall {
+  ForwardProblem problem;
+  ForwardPlan plan;
+  ForwardScratch scratch;
+};
+
+/// Both layers as operands, with LayerNorm's affine step and β folded in.
+void launch_fold_layers(const ForwardCall& call, StreamView stream);
+
+/// x̂ and r.
+void launch_depthwise_norm(const ForwardCall& call, StreamView stream);
+
+/// Z, and parts of Σ A².
+void launch_expand(const ForwardCall& call, StreamView stream);
+
+/// g and κ.
+void launch_global_response(const ForwardCall& call, StreamView stream);
+
+/// y, from Z.
+void launch_project(const ForwardCall& call, StreamView stream);
+
+// With the library's products, these stand between and after them.
+
+/// Parts of Σ A².
+void launch_square_sums(const ForwardCall& call, StreamView stream);
+
+/// A·κ.
+void launch_respond(const ForwardCall& call, StreamView stream);
+
+/// y, from the branch without its bias.
+void launch_add_residual(const ForwardCall& call, StreamView stream);
+
+}  // namespace nearlight::convnext::gpu

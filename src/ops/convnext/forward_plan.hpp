@@ -1,0 +1,48 @@
+// Grids and the workspace of the GPU forward pass. All of it is host arithmetic.
+#pragma once
+
+#include "ops/convnext/tiling.hpp"
+
+namespace nearlight::convnext {
+
+inline constexpr int kForwardRows = 128;  // tokens a block of the fused products
+
+struct ForwardPlan {
+  Products products = Products::fused;
+  SampleSlices slices{};  // of the fused products or of the sweeps
+};
+
+ForwardPlan plan_forward(const Shape& shape, const DeviceProperties& device, Products products);
+
+/// Whether the library's second product can add x and write y itself.
+bool library_writes_y(const ForwardProblem& problem);
+
+/// A linear layer that has taken in the affine step before it.
+struct FoldedLayer {
+  cuda::OperandMatrix weight{};
+  float* bias = nullptr;
+  void* rounded_bias = nullptr;  // in the branch's dtype
+};
+
+/// The parts of the workspace, and the saved tensors wherever they live.
+struct ForwardScratch {
+  void* normalized = nullptr;
+  float* rstd = nullptr;
+  void* expanded = nullptr;
+  float* global_norm = nullptr;
+
+  FoldedLayer expand{};             // W1·wl and b1 + W1 bl
+  FoldedLayer project{};            // W2 and b2 + W2 β
+  unsigned* groups_done = nullptr;  // a count for each depthwise tile
+  float* square_parts = nullptr;    // of Σ A², [B, slices, K]
+  float* response = nullptr;        // κ, [B, K]
+
+  // With the library's products.
+  void* responded = nullptr;  // A·κ, [tokens, K]; in Z's place for inference
+  void* branch = nullptr;     // [tokens, C]; in x̂'s place for inference
+  void* library = nullptr;
+};
+
+ForwardScratch carve_scratch(WorkspaceCarver& carver, const ForwardProblem& problem, const ForwardPlan& plan);
+
+}  // namespace nearlight::convnext
