@@ -50,7 +50,7 @@ def tidy(entry: dict[str, str]) -> bool:
         flags += cuda_flags(compiler)
     elif "-fopenmp" in flags:
         flags += ["-idirafter", output_of(compiler, "-print-file-name=include").strip()]  # for omp.h
-    command = ["clang-tidy", "--quiet", entry["file"], "--", *flags]
+    command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", entry["file"], "--", *flags]
     done = subprocess.run(command, cwd=entry["directory"], capture_output=True, text=True)
     name = os.path.relpath(entry["file"], ROOT)
     print(
@@ -63,13 +63,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="a configured build folder")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("paths", type=Path, nargs="*", default=[ROOT], help="source files or folders")
+    parser.add_argument("paths", type=Path, nargs="*", help="source files or folders")
     arguments = parser.parse_args()
     database = arguments.build / "compile_commands.json"
     if not database.is_file():
         parser.error(f"{database} does not exist; configure the build first")
     built = {Path(entry["file"]).resolve(): entry for entry in json.loads(database.read_text())}
-    chosen = {}
+    chosen = {} if arguments.paths else built
     for path in arguments.paths:
         found = {file: entry for file, entry in built.items() if file.is_relative_to(path.resolve())}
         if not found:
@@ -77,10 +77,9 @@ def main() -> int:
                 f"the build compiles nothing at {path}; a header is checked with a file that uses it"
             )
         chosen.update(found)
-    entries = [entry for file, entry in chosen.items() if not file.is_relative_to(arguments.build.resolve())]
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        failures = list(pool.map(tidy, entries)).count(False)
-    print(f"clang-tidy: {failures} of {len(entries)} files failed")
+        failures = list(pool.map(tidy, chosen.values())).count(False)
+    print(f"clang-tidy: {failures} of {len(chosen)} files failed")
     return 1 if failures else 0
 
 
