@@ -8,6 +8,9 @@ include(Cuda)
 include(Dependencies)
 
 add_subdirectory(src)
+add_subdirectory(harness)
+add_subdirectory(tasks)
+add_subdirectory(cli)
 
 option(NEARLIGHT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 if(NEARLIGHT_BUILD_TESTS)

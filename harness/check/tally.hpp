@@ -1,0 +1,134 @@
+// The statistics of a comparison, gathered by the same code on the CPU and the GPU.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "core/host_device.hpp"
+#include "nearlight/device.hpp"
+#include "nearlight/dtype.hpp"
+
+namespace nearlight::harness {
+
+/// An element may err by absolute + relative·|reference|.
+struct Bound {
+  double absolute;
+  double relative;
+};
+
+struct Comparison {
+  const void* result;
+  const void* reference;
+  DType dtype;
+  DType reference_dtype;
+  std::int64_t elements;
+  Bound bound;
+};
+
+NEARLIGHT_HOST_DEVICE inline double from_float16(std::uint16_t bits) {
+  const int exponent = bits / 1024 % 32;
+  const double fraction = bits % 1024;
+  double magnitude = exponent == 0 ? ldexp(fraction, -24) : ldexp(1024 + fraction, exponent - 25);
+  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
+  return bits >= 0x8000 ? -magnitude : magnitude;
+}
+
+NEARLIGHT_HOST_DEVICE inline double from_bfloat16(std::uint16_t bits) {
+  const std::uint32_t wide = static_cast<std::uint32_t>(bits) << 16U;
+  float value = 0;
+  memcpy(&value, &wide, sizeof(value));
+  return value;
+}
+
+NEARLIGHT_HOST_DEVICE inline double element(const void* data, DType dtype, std::int64_t at) {
+  switch (dtype) {
+    case DType::f16:
+      return from_float16(static_cast<const std::uint16_t*>(data)[at]);
+    case DType::bf16:
+      return from_bfloat16(static_cast<const std::uint16_t*>(data)[at]);
+    case DType::f32:
+      return static_cast<const float*>(data)[at];
+    case DType::f64:
+      return static_cast<const double*>(data)[at];
+    case DType::i8:
+      return static_cast<const std::int8_t*>(data)[at];
+    case DType::i16:
+      return static_cast<const std::int16_t*>(data)[at];
+    case DType::i32:
+      return static_cast<const std::int32_t*>(data)[at];
+    case DType::i64:
+      return static_cast<double>(static_cast<const std::int64_t*>(data)[at]);
+    case DType::u8:
+    case DType::boolean:
+      return static_cast<const std::uint8_t*>(data)[at];
+    default:
+      return NAN;
+  }
+}
+
+/// Starts as `Tally{}`. It has no initialisers because it lives in shared memory too.
+struct Tally {
+  double error_squares;
+  double reference_squares;
+  double largest_error;
+  std::int64_t non_finite;  ///< elements where only one side is finite, or the two are not the same
+  std::int64_t outside;     ///< elements outside the bound
+  double worst_excess;      ///< over the bound; the next three describe that element
+  std::int64_t worst_at;
+  double worst_result;
+  double worst_reference;
+  bool has_worst;
+
+  NEARLIGHT_HOST_DEVICE void merge(const Tally& other) {
+    error_squares += other.error_squares;
+    reference_squares += other.reference_squares;
+    largest_error = fmax(largest_error, other.largest_error);
+    non_finite += other.non_finite;
+    outside += other.outside;
+    if (!other.has_worst) return;
+    if (!has_worst || other.worst_excess > worst_excess ||
+        (other.worst_excess == worst_excess && other.worst_at < worst_at)) {
+      has_worst = true;
+      worst_excess = other.worst_excess;
+      worst_at = other.worst_at;
+      worst_result = other.worst_result;
+      worst_reference = other.worst_reference;
+    }
+  }
+
+  NEARLIGHT_HOST_DEVICE void add(const Comparison& of, std::int64_t at) {
+    const double result = element(of.result, of.dtype, at);
+    const double reference = element(of.reference, of.reference_dtype, at);
+    Tally one{};
+    if (std::isfinite(result) && std::isfinite(reference)) {
+      one.largest_error = fabs(result - reference);
+      // Large integers that differ may round to one double.
+      if (of.dtype == DType::i64 && static_cast<const std::int64_t*>(of.result)[at] !=
+                                        static_cast<const std::int64_t*>(of.reference)[at]) {
+        one.largest_error = fmax(one.largest_error, 1.0);
+      }
+      one.error_squares = one.largest_error * one.largest_error;
+      one.reference_squares = reference * reference;
+      one.worst_excess = one.largest_error - (of.bound.absolute + (of.bound.relative * fabs(reference)));
+    } else if (result == reference || (std::isnan(result) && std::isnan(reference))) {
+      return;
+    } else {
+      one.non_finite = 1;
+      one.worst_excess = INFINITY;
+    }
+    one.outside = one.worst_excess > 0 ? 1 : 0;
+    one.has_worst = true;
+    one.worst_at = at;
+    one.worst_result = result;
+    one.worst_reference = reference;
+    merge(one);
+  }
+};
+
+inline constexpr int kMostPartialTallies = 512;
+
+/// `partials` is GPU memory for kMostPartialTallies tallies. Waits for the stream.
+Tally tally_on_gpu(const Comparison& comparison, void* partials, StreamView stream);
+
+}  // namespace nearlight::harness

@@ -1,0 +1,44 @@
+#include <algorithm>
+#include <vector>
+
+#include "check/tally.hpp"
+#include "runtime/cuda_status.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+constexpr int kThreads = 256;
+
+__global__ void __launch_bounds__(kThreads) tally_blocks(Comparison comparison, Tally* partials) {
+  __shared__ Tally tallies[kThreads];
+  Tally own{};
+  const std::int64_t step = std::int64_t{gridDim.x} * kThreads;
+  for (std::int64_t at = (blockIdx.x * kThreads) + threadIdx.x; at < comparison.elements; at += step) {
+    own.add(comparison, at);
+  }
+  tallies[threadIdx.x] = own;
+  for (unsigned half = kThreads / 2; half > 0; half /= 2) {
+    __syncthreads();
+    if (threadIdx.x < half) tallies[threadIdx.x].merge(tallies[threadIdx.x + half]);
+  }
+  if (threadIdx.x == 0) partials[blockIdx.x] = tallies[0];
+}
+
+}  // namespace
+
+Tally tally_on_gpu(const Comparison& comparison, void* partials, StreamView stream) {
+  auto* const native = static_cast<cudaStream_t>(stream.handle);
+  const auto blocks =
+      static_cast<unsigned>(std::clamp<std::int64_t>(comparison.elements / kThreads, 1, kMostPartialTallies));
+  tally_blocks<<<blocks, kThreads, 0, native>>>(comparison, static_cast<Tally*>(partials));
+  check_cuda(cudaGetLastError(), "starting a comparison");
+  std::vector<Tally> parts(blocks);
+  check_cuda(cudaMemcpyAsync(parts.data(), partials, blocks * sizeof(Tally), cudaMemcpyDeviceToHost, native),
+             "fetching a comparison");
+  check_cuda(cudaStreamSynchronize(native), "comparing results");
+  Tally total{};
+  for (const Tally& part : parts) total.merge(part);
+  return total;
+}
+
+}  // namespace nearlight::harness

@@ -1,0 +1,125 @@
+#include "report/json.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "eval/score.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+const char* word_for(Verdict verdict) {
+  if (verdict == Verdict::passed) return "passed";
+  return verdict == Verdict::wrong ? "wrong" : "error";
+}
+
+Json describe(const std::optional<Timing>& timing) {
+  if (!timing) return nullptr;
+  Json timeline = Json::array();
+  for (const Activity& activity : timing->timeline) {
+    timeline.push_back(
+        {{"name", activity.name}, {"start_us", activity.start_us}, {"end_us", activity.end_us}});
+  }
+  return {{"median_us", timing->median_us}, {"samples_us", timing->samples_us}, {"timeline", timeline}};
+}
+
+Json describe(const CaseResult& result) {
+  const Case& spec = result.spec;
+  Json axes = Json::object();
+  for (const Axis& axis : spec.axes) axes[axis.name] = axis.extent;
+  Json checks = Json::array();
+  for (const ResultCheck& check : result.checks) {
+    checks.push_back({{"name", check.name},
+                      {"relative_l2", check.relative_l2},
+                      {"largest_error", check.largest_error},
+                      {"failure", or_null(check.failure)}});
+  }
+  const CaseScore found = score(result);
+  const auto billions_a_second = [&](std::int64_t count) {
+    return found.us ? Json(static_cast<double>(count) / *found.us / 1e3) : Json();
+  };
+  return {{"number", spec.number},
+          {"label", spec.label},
+          {"axes", axes},
+          {"verdict", word_for(result.verdict)},
+          {"message", or_null(result.message)},
+          {"draws_passed", result.draws_passed},
+          {"error", or_null(found.error)},
+          {"results", checks},
+          {"bytes", spec.bytes},
+          {"flops", spec.flops},
+          {"workspace_bytes", result.workspace_bytes},
+          {"time_us", or_null(found.us)},
+          {"bound_us", result.bound_us},
+          {"share_of_bound", or_null(found.share_of_bound)},
+          {"gb_per_second", billions_a_second(spec.bytes)},
+          {"gflop_per_second", billions_a_second(spec.flops)},
+          {"speedup", or_null(found.speedup)},
+          {"sol_score", or_null(found.sol_score)},
+          {"published",
+           {{"baseline_us", or_null(spec.published.baseline_us)},
+            {"bound_us", or_null(spec.published.bound_us)}}},
+          {"solution", describe(result.timing)},
+          {"baseline", describe(result.baseline)}};
+}
+
+Json describe(const Summary& summary) {
+  return {{"cases", summary.cases},
+          {"passed", summary.passed},
+          {"timed", summary.timed},
+          {"faster", summary.faster},
+          {"geometric_mean_us", or_null(summary.geometric_mean_us)},
+          {"arithmetic_mean_us", or_null(summary.arithmetic_mean_us)},
+          {"mean_speedup", or_null(summary.mean_speedup)},
+          {"mean_sol_score", or_null(summary.mean_sol_score)}};
+}
+
+}  // namespace
+
+std::string to_json(const Evaluation& evaluation) {
+  Json cases = Json::array();
+  for (const CaseResult& result : evaluation.cases) cases.push_back(describe(result));
+  const Task& task = evaluation.task;
+  const DeviceProperties& device = evaluation.properties;
+  const Protocol& protocol = evaluation.protocol;
+  const Ceilings& ceilings = evaluation.ceilings;
+  const Json document{{"format", "nearlight-bench"},
+                      {"format_version", kFormatVersion},
+                      {"nearlight_version", NEARLIGHT_HARNESS_VERSION},
+                      {"task",
+                       {{"name", task.name},
+                        {"description", task.description},
+                        {"cases", task.cases.size()},
+                        {"baseline", evaluation.baseline},
+                        {"published_by", or_null(task.published_by)}}},
+                      {"device",
+                       {{"id", to_string(evaluation.device)},
+                        {"name", device.name},
+                        {"compute_capability", device.compute_capability},
+                        {"multiprocessors", device.multiprocessors},
+                        {"last_level_cache_bytes", device.last_level_cache_bytes}}},
+                      {"protocol",
+                       {{"effort", protocol.effort},
+                        {"checked_draws", protocol.checked_draws},
+                        {"warmup_calls", protocol.warmup_calls},
+                        {"timed_calls", protocol.timed_calls},
+                        {"seed", evaluation.seed},
+                        {"timer", evaluation.timer},
+                        {"timer_caveat", or_null(evaluation.timer_caveat)}}},
+                      {"ceilings",
+                       {{"bytes_per_second", ceilings.bytes_per_second},
+                        {"flops_per_second", ceilings.flops_per_second},
+                        {"flops_dtype", name_of(ceilings.flops_dtype)}}},
+                      {"summary", describe(summarize(evaluation.cases))},
+                      {"cases", cases}};
+  // A solution's message need not be UTF-8.
+  return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace nearlight::harness

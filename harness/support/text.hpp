@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace nearlight::harness {
+
+/// `text` with its control characters spelt as escapes, so that it cannot command a terminal.
+inline std::string printable(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  const auto byte_at = [&](std::size_t at) {
+    return at < text.size() ? static_cast<unsigned char>(text[at]) : 0U;
+  };
+  std::string result;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    // UTF-8 spells the controls U+0080 to U+009F as C2 80 to C2 9F.
+    const bool high_control = byte_at(at) == 0xC2 && (byte_at(at + 1) & 0xE0U) == 0x80;
+    if (high_control) ++at;
+    const unsigned byte = byte_at(at);
+    if (high_control || byte < 0x20 || byte == 0x7F) {
+      result += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
+    } else {
+      result += text[at];
+    }
+  }
+  return result;
+}
+
+}  // namespace nearlight::harness

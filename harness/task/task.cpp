@@ -1,0 +1,231 @@
+#include "task/task.hpp"
+
+#include <fstream>
+#include <iterator>
+#include <numeric>
+#include <set>
+
+#include "task/toml_field.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+constexpr std::uintmax_t kLargestFile = 1U << 20U;
+constexpr std::int64_t kMostElements = std::int64_t{1} << 40U;
+
+std::int64_t read_extent(const TomlField& field, const Axes& axes) {
+  std::int64_t value = 0;
+  if (field.is_text()) {
+    const std::string text = field.text();
+    value = field.blame([&] { return evaluate_expression(text, axes); });
+  } else {
+    value = field.integer();
+  }
+  if (value < 0) field.fail(fmt::format("must not be negative, but is {}", value));
+  return value;
+}
+
+double read_non_negative(const TomlField& field) {
+  if (field.number() < 0) field.fail("must not be negative");
+  return field.number();
+}
+
+// `order` lists the axes from the slowest in memory to the fastest.
+Dims read_strides(const TomlField& order, const Dims& shape) {
+  std::vector<std::int64_t> axes;
+  for (const TomlField& item : order.items()) axes.push_back(item.integer());
+  std::vector<std::int64_t> all(shape.size());
+  std::iota(all.begin(), all.end(), 0);
+  if (!std::is_permutation(axes.begin(), axes.end(), all.begin(), all.end())) {
+    order.fail(fmt::format("must list each of the shape's {} axes once, counting from 0", shape.size()));
+  }
+  Dims strides = shape;
+  std::int64_t stride = 1;
+  for (std::size_t place = axes.size(); place-- > 0;) {
+    const auto axis = static_cast<std::size_t>(axes[place]);
+    strides[axis] = stride;
+    stride *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+Dims read_shape(const TomlField& field, const Axes& axes) {
+  std::vector<std::int64_t> extents;
+  std::int64_t elements = 1;
+  for (const TomlField& item : field.items()) {
+    extents.push_back(read_extent(item, axes));
+    if (__builtin_mul_overflow(elements, std::max<std::int64_t>(extents.back(), 1), &elements) ||
+        elements > kMostElements) {
+      field.fail(fmt::format("has over 2^40 elements at {}", describe(axes)));
+    }
+  }
+  return Dims(extents);
+}
+
+ArgumentSpec read_argument(const TomlField& field, const Axes& axes) {
+  const TomlField dtype = field.at("dtype");
+  const std::string dtype_name = dtype.text();
+  ArgumentSpec spec{.name = field.at("name").text(),
+                    .dtype = dtype.blame([&] { return parse_dtype(dtype_name); })};
+  if (const auto value = field.find("value")) {
+    field.allow_only({"name", "dtype", "value"});
+    if (spec.dtype != DType::f64 && spec.dtype != DType::i64) dtype.fail("a scalar is float64 or int64");
+    spec.scalar = spec.dtype == DType::f64 ? value->number() : static_cast<double>(value->integer());
+    if (spec.dtype == DType::i64 && std::abs(*spec.scalar) >= 0x1p53) value->fail("must be below 2^53");
+    return spec;
+  }
+  field.allow_only({"name", "dtype", "shape", "order"});
+  spec.shape = read_shape(field.at("shape"), axes);
+  const auto order = field.find("order");
+  spec.strides = order ? read_strides(*order, spec.shape) : row_major_strides(spec.shape);
+  return spec;
+}
+
+void read_arguments(const TomlField& kernel, Case& result) {
+  std::set<std::string> names;
+  const auto read = [&](const TomlField& item) {
+    ArgumentSpec spec = read_argument(item, result.axes);
+    if (!names.insert(spec.name).second) item.fail(fmt::format("two arguments are named '{}'", spec.name));
+    return spec;
+  };
+  for (const TomlField& item : kernel.at("inputs").items()) result.inputs.push_back(read(item));
+  for (const TomlField& item : kernel.at("outputs").items()) {
+    const ArgumentSpec& spec = result.outputs.emplace_back(read(item));
+    if (spec.scalar) item.fail("an output has a shape, not a value");
+    if (!reference_dtype(spec.dtype))
+      item.fail(fmt::format("no gate checks {} results", name_of(spec.dtype)));
+  }
+  if (result.outputs.empty()) kernel.at("outputs").fail("a task needs at least one output");
+}
+
+ElementwiseGate read_elementwise(const TomlField& field, const TomlField& of_case) {
+  field.allow_only({"kind", "atol", "rtol", "matched_ratio"});
+  const auto case_atol = of_case.find("atol");
+  if (!case_atol && !field.find("atol"))
+    of_case.fail("neither this case nor the elementwise gate has an 'atol'");
+  ElementwiseGate gate{.atol = read_non_negative(case_atol ? *case_atol : field.at("atol")),
+                       .rtol = read_non_negative(field.at("rtol"))};
+  if (const auto ratio = field.find("matched_ratio")) {
+    gate.matched_ratio = ratio->number();
+    if (gate.matched_ratio <= 0 || gate.matched_ratio > 1) ratio->fail("must be above 0 and at most 1");
+  }
+  return gate;
+}
+
+Gate read_gate(const TomlField& field, const TomlField& of_case) {
+  Gate gate;
+  std::set<std::string> kinds;
+  for (const TomlField& part : field.is_list() ? field.items() : std::vector{field}) {
+    const std::string kind = part.at("kind").text();
+    if (!kinds.insert(kind).second) part.fail(fmt::format("the kind '{}' is given twice", kind));
+    if (kind == "exact") {
+      part.allow_only({"kind"});
+      gate.exact = true;
+    } else if (kind == "relative_l2") {
+      part.allow_only({"kind", "limit"});
+      gate.relative_l2 = read_non_negative(part.at("limit"));
+    } else if (kind == "elementwise") {
+      gate.elementwise = read_elementwise(part, of_case);
+    } else {
+      part.fail(fmt::format("unknown kind '{}'; expected exact, relative_l2 or elementwise", kind));
+    }
+  }
+  if (kinds.empty()) field.fail("a task needs at least one gate");
+  if (of_case.find("atol") && !gate.elementwise) of_case.at("atol").fail("needs an elementwise gate");
+  return gate;
+}
+
+PublishedTimes read_published(const TomlField& field) {
+  field.allow_only({"baseline_us", "bound_us"});
+  PublishedTimes times;
+  if (const auto time = field.find("baseline_us")) times.baseline_us = read_non_negative(*time);
+  if (const auto time = field.find("bound_us")) times.bound_us = read_non_negative(*time);
+  return times;
+}
+
+Case read_case(const TomlField& field, const TomlField& kernel) {
+  Case result;
+  for (const TomlField& entry : field.entries()) {
+    if (entry.key() == "timed") {
+      result.timed = entry.flag();
+    } else if (entry.key() == "quick") {
+      result.quick = entry.flag();
+    } else if (entry.key() == "published") {
+      result.published = read_published(entry);
+    } else if (entry.key() != "atol") {
+      result.axes.push_back({entry.key(), read_extent(entry, result.axes)});
+    }
+  }
+  result.label = describe(result.axes);
+  if (const auto shared = kernel.find("axes")) {
+    for (const TomlField& entry : shared->entries()) {
+      if (!extent_of(result.axes, entry.key()))
+        result.axes.push_back({entry.key(), read_extent(entry, result.axes)});
+    }
+  }
+  read_arguments(kernel, result);
+  result.bytes = read_extent(kernel.at("bytes"), result.axes);
+  if (const auto flops = kernel.find("flops")) result.flops = read_extent(*flops, result.axes);
+  result.gate = read_gate(kernel.at("gate"), field);
+  return result;
+}
+
+void read_kernel(const TomlField& kernel, Task& task) {
+  kernel.allow_only(
+      {"axes", "inputs", "outputs", "bytes", "flops", "gate", "baseline", "published_by", "cases"});
+  task.cpu_baseline = task.cuda_baseline = "the task's own";
+  if (const auto baseline = kernel.find("baseline")) {
+    baseline->allow_only({"cpu", "cuda"});
+    if (const auto name = baseline->find("cpu")) task.cpu_baseline = name->text();
+    if (const auto name = baseline->find("cuda")) task.cuda_baseline = name->text();
+  }
+  if (const auto source = kernel.find("published_by")) task.published_by = source->text();
+  for (const TomlField& item : kernel.at("cases").items()) {
+    task.cases.push_back(read_case(item, kernel));
+    task.cases.back().number = task.cases.size();
+  }
+  if (task.cases.empty()) kernel.at("cases").fail("a task needs at least one case");
+}
+
+toml::table parse(const std::filesystem::path& file) {
+  const auto refuse = [&](std::string_view cause) {
+    return InvalidArgument(fmt::format("{}: {}", file.string(), cause));
+  };
+  std::error_code error;
+  const std::uintmax_t bytes = std::filesystem::file_size(file, error);
+  if (error) throw refuse(error.message());
+  if (bytes > kLargestFile) throw refuse("a task file holds at most 1 MiB");
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) throw refuse("cannot be read");
+  const std::string text(std::istreambuf_iterator<char>(stream), {});
+  if (text.find('\0') != std::string::npos) throw refuse("is not UTF-8 text; save it as UTF-8");
+  try {
+    return toml::parse(text, file.string());
+  } catch (const toml::parse_error& cause) {
+    throw InvalidArgument(
+        fmt::format("{}:{}: {}", file.string(), cause.source().begin.line, cause.description()));
+  }
+}
+
+}  // namespace
+
+Task load_task(const std::filesystem::path& folder) {
+  const toml::table document = parse(folder / "task.toml");
+  const TomlField root(document, "");
+  // Later versions of Harbor's schema 1 only add keys.
+  const TomlField version = root.at("schema_version");
+  if (!version.text().starts_with("1.") || version.text() == "1.0") {
+    version.fail(fmt::format("expected \"1.1\" or a later 1.x, but found \"{}\"", version.text()));
+  }
+  const TomlField name = root.at("task").at("name");
+  Task task{.folder = folder, .name = name.text()};
+  if (std::count(task.name.begin(), task.name.end(), '/') != 1 || task.name.starts_with('/') ||
+      task.name.ends_with('/')) {
+    name.fail("expected the form \"org/name\"");
+  }
+  if (const auto description = root.at("task").find("description")) task.description = description->text();
+  read_kernel(root.at("metadata").at("kernel"), task);
+  return task;
+}
+
+}  // namespace nearlight::harness

@@ -1,0 +1,58 @@
+// A task's contract, with every expression evaluated for every case. docs/tasks.md describes the file.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "check/gate.hpp"
+#include "nearlight/tensor.hpp"
+#include "task/expression.hpp"
+
+namespace nearlight::harness {
+
+/// A dense tensor, or a scalar.
+struct ArgumentSpec {
+  std::string name{};
+  DType dtype = DType::f32;
+  Dims shape{};
+  Dims strides{};
+  std::optional<double> scalar{};
+};
+
+/// Somebody else's times for a case, on the device that `Task::published_by` names.
+struct PublishedTimes {
+  std::optional<double> baseline_us{};
+  std::optional<double> bound_us{};
+};
+
+struct Case {
+  std::size_t number = 0;  ///< from 1, in the file's order
+  std::string label{};     ///< the axes that the case itself sets
+  Axes axes{};             ///< those, and the task's
+  std::vector<ArgumentSpec> inputs{};
+  std::vector<ArgumentSpec> outputs{};
+  std::int64_t bytes = 0;
+  std::int64_t flops = 0;
+  Gate gate{};
+  bool timed = true;
+  bool quick = false;
+  PublishedTimes published{};
+};
+
+struct Task {
+  std::filesystem::path folder{};
+  std::string name{};  ///< "org/name"
+  std::string description{};
+  std::string cpu_baseline{};  ///< what the baseline is made of
+  std::string cuda_baseline{};
+  std::string published_by{};
+  std::vector<Case> cases{};
+};
+
+/// Reads `folder`/task.toml. Throws InvalidArgument with the file, the line and the cause.
+Task load_task(const std::filesystem::path& folder);
+
+}  // namespace nearlight::harness

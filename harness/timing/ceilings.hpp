@@ -1,0 +1,17 @@
+#pragma once
+
+#include "nearlight/dtype.hpp"
+#include "timing/timer.hpp"
+
+namespace nearlight::harness {
+
+/// The best that the device was seen to do.
+struct Ceilings {
+  double bytes_per_second = 0;  ///< read plus written, by a large copy
+  double flops_per_second = 0;  ///< by a large product in cuBLAS or BLAS
+  DType flops_dtype = DType::bf16;
+};
+
+Ceilings measure_ceilings(Device device, StreamView stream, Timer& timer);
+
+}  // namespace nearlight::harness

@@ -1,0 +1,89 @@
+// The arguments of task.toml, by name.
+#pragma once
+
+#include "convnext/block.hpp"
+
+namespace nearlight::tasks::convnext {
+
+/// What the forward pass was given and what it left.
+struct Inputs {
+  Shape shape;
+  Image<float> grad_output, residual, x_dwconv, x_nhwc;
+  Matrix<float> mean, var;
+  Image<float> x_normalized, x_ln;
+  Matrix<float> x_expanded, x_gelu, global_features, gf_mean, norm_features, x_grn_scaled, x_grn;
+  Matrix<float> dwconv_weight, layernorm_weight, pwconv1_weight, grn_weight, pwconv2_weight, drop_mask;
+  double drop_path_prob, eps;
+};
+
+template <typename Real>
+struct Gradients {
+  Image<Real> x;
+  Matrix<Real> dwconv_weight, dwconv_bias, layernorm_weight, layernorm_bias, pwconv1_weight, pwconv1_bias;
+  Matrix<Real> grn_weight, grn_bias, pwconv2_weight, pwconv2_bias;
+};
+
+inline Shape read_shape(kit::TensorList list) {
+  constexpr int kPlaceOfExpanded = 8;
+  const TensorView image = list.next();
+  TensorView expanded;
+  for (int place = 1; place <= kPlaceOfExpanded; ++place) expanded = list.next();
+  if (image.rank() != 4 || expanded.rank() != 4)
+    throw InvalidArgument("grad_output and x_expanded must have four axes");
+  return {image.shape[0], image.shape[2], image.shape[3], image.shape[1], expanded.shape[3]};
+}
+
+inline Inputs read_inputs(kit::TensorList list) {
+  const Shape shape = read_shape(list);
+  const Index b = shape.batch;
+  const Index n = shape.rows();
+  const Index c = shape.channels;
+  const Index k = shape.hidden;
+  const auto bchw = [&] { return image_of_bchw<float>(list.next(), shape); };
+  const auto bhwc = [&] { return image_of_bhwc<float>(list.next(), shape); };
+  const auto matrix = [&](Index rows, Index columns) { return as_matrix<float>(list.next(), rows, columns); };
+  return {.shape = shape,
+          .grad_output = bchw(),
+          .residual = bchw(),
+          .x_dwconv = bchw(),
+          .x_nhwc = bhwc(),
+          .mean = matrix(b, shape.tokens()),
+          .var = matrix(b, shape.tokens()),
+          .x_normalized = bhwc(),
+          .x_ln = bhwc(),
+          .x_expanded = matrix(n, k),
+          .x_gelu = matrix(n, k),
+          .global_features = matrix(b, k),
+          .gf_mean = matrix(b, 1),
+          .norm_features = matrix(b, k),
+          .x_grn_scaled = matrix(n, k),
+          .x_grn = matrix(n, k),
+          .dwconv_weight = matrix(c, kTaps),
+          .layernorm_weight = matrix(1, c),
+          .pwconv1_weight = matrix(k, c),
+          .grn_weight = matrix(1, k),
+          .pwconv2_weight = matrix(c, k),
+          .drop_mask = matrix(b, 1),
+          .drop_path_prob = list.next_scalar(),
+          .eps = list.next_scalar()};
+}
+
+template <typename Real>
+Gradients<Real> read_gradients(kit::TensorList list, const Shape& shape) {
+  const Index c = shape.channels;
+  const Index k = shape.hidden;
+  const auto matrix = [&](Index rows, Index columns) { return as_matrix<Real>(list.next(), rows, columns); };
+  return {.x = image_of_bchw<Real>(list.next(), shape),
+          .dwconv_weight = matrix(c, kTaps),
+          .dwconv_bias = matrix(1, c),
+          .layernorm_weight = matrix(1, c),
+          .layernorm_bias = matrix(1, c),
+          .pwconv1_weight = matrix(k, c),
+          .pwconv1_bias = matrix(1, k),
+          .grn_weight = matrix(1, k),
+          .grn_bias = matrix(1, k),
+          .pwconv2_weight = matrix(c, k),
+          .pwconv2_bias = matrix(1, c)};
+}
+
+}  // namespace nearlight::tasks::convnext

@@ -1,0 +1,3 @@
+#include "convnext/backward/equations.hpp"
+
+NEARLIGHT_EXPORT(nearlight::tasks::convnext::backward<double>)
