@@ -1,0 +1,150 @@
+#include "check/gate.hpp"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "support/devices.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+const Gate kNorm{.relative_l2 = 1e-5};
+
+class Gates : public test::OnEveryDevice {
+ protected:
+  template <typename Result, typename Reference>
+  static ResultCheck check(const std::vector<Result>& result, const std::vector<Reference>& reference,
+                           const Gate& gate, DType dtype = DType::f32, const Dims& shape = {},
+                           const Dims& strides = {1}) {
+    const Stream stream(device());
+    const Buffer got(device(), result.size() * sizeof(Result));
+    const Buffer want(device(), reference.size() * sizeof(Reference));
+    copy_bytes(got.data(), device(), result.data(), Device::cpu(), got.bytes(), stream.view());
+    copy_bytes(want.data(), device(), reference.data(), Device::cpu(), want.bytes(), stream.view());
+    const Dims dims = shape.size() == 0 ? Dims{std::ssize(result)} : shape;
+    return Checker(device(), stream.view())
+        .check("out", {got.data(), dtype, device(), dims, strides},
+               {want.data(), *reference_dtype(dtype), device(), dims, strides}, gate);
+  }
+
+  static std::vector<double> gaussian(std::size_t count, unsigned seed = 1) {
+    std::mt19937 engine(seed);
+    std::normal_distribution<double> normal;
+    std::vector<double> values(count);
+    for (double& value : values) value = normal(engine);
+    return values;
+  }
+
+  static std::vector<float> narrowed(const std::vector<double>& values) {
+    return {values.begin(), values.end()};
+  }
+};
+
+TEST_P(Gates, PassRoundingAndMeasureIt) {
+  const auto reference = gaussian(5000);
+  const ResultCheck found = check(narrowed(reference), reference, kNorm);
+  EXPECT_EQ(found.failure, "");
+  EXPECT_NEAR(found.relative_l2, 2.5e-8, 0.5e-8);
+}
+
+TEST_P(Gates, FindOneNanOrInfinityAnywhereUnderAnyGate) {
+  const auto reference = gaussian(140'001);
+  const Gate loose{.elementwise = ElementwiseGate{.atol = 1e30, .matched_ratio = 0.5}};
+  for (const std::size_t at : {0, 255, 256, 131'072, 140'000}) {
+    for (const float planted : {std::nanf(""), -std::numeric_limits<float>::infinity()}) {
+      auto result = narrowed(reference);
+      result[at] = planted;
+      EXPECT_THAT(
+          check(result, reference, at % 2 == 0 ? kNorm : loose).failure,
+          AllOf(HasSubstr("out: 1 of 140001 elements are NaN"), HasSubstr("[" + std::to_string(at) + "]")));
+    }
+  }
+}
+
+TEST_P(Gates, FindOneWrongElementThatTheNormMisses) {
+  const std::vector<double> reference(200'000, 2.0);
+  auto result = narrowed(reference);
+  result[123'456] = 2.00390625F;
+  const ResultCheck found = check(result, reference, kNorm);
+  EXPECT_LT(found.relative_l2, 1e-5);
+  EXPECT_THAT(found.failure,
+              AllOf(HasSubstr("1 of 200000"), HasSubstr("[123456] = 2.00390625, where the reference has 2")));
+}
+
+TEST_P(Gates, PassHeavyTailedErrorsJustUnderTheLimitAndFailThemJustOver) {
+  const auto reference = gaussian(200'000);
+  const auto noise = gaussian(reference.size(), 2);
+  const auto scale = gaussian(reference.size(), 3);
+  const auto erring_by = [&](double error) {
+    std::vector<double> result = reference;
+    for (std::size_t at = 0; at < result.size(); ++at) result[at] += error * noise[at] * scale[at];
+    return check(narrowed(result), reference, kNorm).failure;
+  };
+  EXPECT_EQ(erring_by(0.95e-5), "");
+  EXPECT_THAT(erring_by(1.05e-5), HasSubstr("against a limit of 1e-05"));
+}
+
+TEST_P(Gates, HoldAtAnyScale) {
+  for (const double scale : {1e-30, 1e30}) {
+    const std::vector<double> reference(100, scale);
+    EXPECT_EQ(check(narrowed(reference), reference, kNorm).failure, "");
+    EXPECT_NE(check(std::vector<float>(100), reference, kNorm).failure, "");
+  }
+}
+
+TEST_P(Gates, CountMatchedElements) {
+  const Gate published{.elementwise = ElementwiseGate{.atol = 0.5, .rtol = 1e-3, .matched_ratio = 0.99}};
+  const std::vector<double> reference(200, 1000);
+  std::vector<float> result(200, 1001.25F);
+  result[3] = result[4] = 1002;
+  EXPECT_EQ(check(result, reference, published).failure, "");
+  result[5] = 1003;
+  EXPECT_THAT(check(result, reference, published).failure,
+              AllOf(HasSubstr("3 of 200"), HasSubstr("[5] = 1003")));
+}
+
+TEST_P(Gates, DemandZerosWhereTheReferenceIsAllZeros) {
+  const Gate loose{.elementwise = ElementwiseGate{.atol = 1}};
+  const std::vector<double> zeros(3);
+  EXPECT_EQ(check(std::vector{0.0F, -0.0F, 0.0F}, zeros, kNorm).failure, "");
+  EXPECT_THAT(check(std::vector{0.0F, 1e-40F, 0.0F}, zeros, loose).failure, HasSubstr("are not zero"));
+  EXPECT_EQ(check(std::vector<float>{}, std::vector<double>{}, kNorm).failure, "");
+}
+
+TEST_P(Gates, DemandExactIntegers) {
+  const std::vector<std::int64_t> reference{1, std::int64_t{1} << 60U};
+  EXPECT_EQ(check(reference, reference, kNorm, DType::i64).failure, "");
+  EXPECT_THAT(check(std::vector{reference[0], reference[1] + 1}, reference, kNorm, DType::i64).failure,
+              HasSubstr("1 of 2 elements differ"));
+}
+
+TEST_P(Gates, ReadSixteenBitFloats) {
+  const Gate exact{.exact = true};
+  EXPECT_EQ(check(std::vector<std::uint16_t>{0x3E00, 0xFBFF, 1}, std::vector{1.5, -65504.0, 0x1p-24}, exact,
+                  DType::f16)
+                .failure,
+            "");
+  EXPECT_EQ(check(std::vector<std::uint16_t>{0xBFC0}, std::vector{-1.5}, exact, DType::bf16).failure, "");
+  EXPECT_THAT(check(std::vector<std::uint16_t>{0xFFFF}, std::vector{1.0}, exact, DType::f16).failure,
+              HasSubstr("NaN"));
+}
+
+TEST_P(Gates, NameTheIndexByTheStrides) {
+  const std::vector<double> reference(24, 1);
+  auto result = narrowed(reference);
+  result[12 + 2 + (3 * 3)] = 0;
+  EXPECT_THAT(check(result, reference, kNorm, DType::f32, {2, 3, 4}, {12, 1, 3}).failure,
+              HasSubstr("[1, 2, 3] = 0"));
+}
+
+NEARLIGHT_ON_EVERY_DEVICE(Gates);
+
+}  // namespace
+}  // namespace nearlight::harness
