@@ -6,16 +6,10 @@
 #include <string>
 
 #include "runtime/cuda_status.hpp"
+#include "support/gemm_operand.hpp"
 #include "support/toolkit_library.hpp"
 
 namespace nearlight::harness {
-
-/// A row-major matrix as one factor of a product.
-struct GemmOperand {
-  const void* data = nullptr;
-  int row_stride = 0;
-  bool transposed = false;
-};
 
 /// Row-major `c[rows, columns] = a·b` on the current GPU. Sums are float32, or float64 for float64 operands,
 /// and operands are never rounded to TF32.

@@ -1,11 +1,10 @@
 #include "timing/ceilings.hpp"
 
-#include <cblas.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "nearlight/runtime.hpp"
+#include "support/blas.hpp"
 #include "timing/protocol.hpp"
 
 #if NEARLIGHT_HAS_CUDA
@@ -51,7 +50,7 @@ double copy_rate(Device device, StreamView stream, Timer& timer) {
 }
 
 double product_rate(Device device, StreamView stream, Timer& timer, DType dtype) {
-  const int n = device.is_cuda() ? 8192 : 1024;
+  const int n = device.is_cuda() ? 8192 : 2048;
   const std::size_t bytes = size_of(dtype) * n * n;
   const Buffer a = filled(device, stream, bytes);
   const Buffer b = filled(device, stream, bytes);
@@ -64,9 +63,7 @@ double product_rate(Device device, StreamView stream, Timer& timer, DType dtype)
              return;
            }
 #endif
-           cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, n, n, n, 1,
-                       static_cast<const float*>(a.data()), n, static_cast<const float*>(b.data()), n, 0,
-                       static_cast<float*>(c.data()), n);
+           blas_gemm(n, n, n, {a.data(), n, false}, {b.data(), n, true}, static_cast<float*>(c.data()));
          });
 }
 

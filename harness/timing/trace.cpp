@@ -14,8 +14,10 @@ Sample span_after_flush(std::vector<TraceRecord> trace, std::uint64_t flush_byte
   Sample sample;
   std::uint64_t origin = 0;
   for (auto record = trace.begin(); record != trace.end(); ++record) {
-    // Work on another stream may start before the flush does, but it was launched later.
-    if (record <= flush && record->launch <= flush->launch) continue;
+    // Work on another stream may start before the flush does, so the order of launches decides. Their
+    // numbers wrap around.
+    const auto later = static_cast<std::int32_t>(record->launch - flush->launch);
+    if (later < 0 || (later == 0 && record <= flush)) continue;
     if (record->start_ns == 0 || record->end_ns < record->start_ns)
       throw Error("CUPTI has no times for " + record->name);
     if (sample.activities.empty()) origin = record->start_ns;

@@ -1,12 +1,10 @@
 // The executor's primitives as OpenMP loops and BLAS.
 #pragma once
 
-#include <cblas.h>
-
 #include <algorithm>
-#include <type_traits>
 
 #include "kit/primitives.hpp"
+#include "support/blas.hpp"
 
 namespace nearlight::kit::backend {
 
@@ -39,20 +37,9 @@ void sum_pieces(void* /*stream*/, Real* sums, Extent extent, Index pieces, Add a
 }
 
 template <typename Real>
-void multiply(void* /*stream*/, Matrix<Real> product, Matrix<Real> left, Matrix<Real> right,
-              Transpose transpose) {
-  const auto call = [&](auto gemm) {
-    const auto size = [](Index value) { return static_cast<int>(value); };
-    gemm(CblasRowMajor, transpose == Transpose::left ? CblasTrans : CblasNoTrans,
-         transpose == Transpose::right ? CblasTrans : CblasNoTrans, size(product.rows), size(product.columns),
-         size(transpose == Transpose::left ? left.rows : left.columns), 1, left.data, size(left.columns),
-         right.data, size(right.columns), 0, product.data, size(product.columns));
-  };
-  if constexpr (std::is_same_v<Real, double>) {
-    call(cblas_dgemm);
-  } else {
-    call(cblas_sgemm);
-  }
+void multiply(void* /*stream*/, int rows, int columns, int depth, harness::GemmOperand a,
+              harness::GemmOperand b, Real* product) {
+  harness::blas_gemm(rows, columns, depth, a, b, product);
 }
 
 }  // namespace nearlight::kit::backend

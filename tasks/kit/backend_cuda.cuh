@@ -86,14 +86,10 @@ void sum_pieces(void* stream, Real* sums, Extent extent, Index pieces, Add add) 
 }
 
 template <typename Real>
-void multiply(void* stream, Matrix<Real> product, Matrix<Real> left, Matrix<Real> right,
-              Transpose transpose) {
-  const harness::GemmOperand a{left.data, static_cast<int>(left.columns), transpose == Transpose::left};
-  const harness::GemmOperand b{right.data, static_cast<int>(right.columns), transpose == Transpose::right};
-  harness::cublas_gemm(std::is_same_v<Real, double> ? CUDA_R_64F : CUDA_R_32F, static_cast<int>(product.rows),
-                       static_cast<int>(product.columns),
-                       static_cast<int>(a.transposed ? left.rows : left.columns), a, b, product.data,
-                       static_cast<cudaStream_t>(stream));
+void multiply(void* stream, int rows, int columns, int depth, harness::GemmOperand a, harness::GemmOperand b,
+              Real* product) {
+  harness::cublas_gemm(std::is_same_v<Real, double> ? CUDA_R_64F : CUDA_R_32F, rows, columns, depth, a, b,
+                       product, static_cast<cudaStream_t>(stream));
 }
 
 }  // namespace nearlight::kit::backend

@@ -77,7 +77,11 @@ class Executor {
   template <typename Real>
   void multiply(Matrix<Real> product, Matrix<Real> left, Matrix<Real> right,
                 Transpose transpose = Transpose::neither) {
-    if (context_ != nullptr) backend::multiply(context_->stream, product, left, right, transpose);
+    if (context_ == nullptr) return;
+    const harness::GemmOperand a{left.data, static_cast<int>(left.columns), transpose == Transpose::left};
+    const harness::GemmOperand b{right.data, static_cast<int>(right.columns), transpose == Transpose::right};
+    backend::multiply(context_->stream, static_cast<int>(product.rows), static_cast<int>(product.columns),
+                      static_cast<int>(a.transposed ? left.rows : left.columns), a, b, product.data);
   }
 
  private:

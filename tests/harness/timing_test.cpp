@@ -70,6 +70,14 @@ TEST(Span, IsNotShortenedByALookalikeOfTheFlush) {
             7);
 }
 
+TEST(Span, LeavesOutPreparationThatSharesTheFlushsTick) {
+  EXPECT_EQ(span_after_flush(
+                {{"flush", 1000, 2000, 0, kFlush}, {"move", 1000, 1000, 0xFFFFFFFF}, {"work", 2000, 5000, 1}},
+                kFlush)
+                .us,
+            3);
+}
+
 TEST(Span, RefusesAnIncompleteTrace) {
   EXPECT_THROW(span_after_flush({{"work", 1, 2, 1}}, kFlush), Error);
   EXPECT_THROW(span_after_flush({{"flush", 1, 2, 1, kFlush}}, kFlush), Error);
