@@ -21,6 +21,7 @@ constexpr std::size_t kBufferBytes = std::size_t{1} << 20U;
 
 struct Cupti {
   ToolkitLibrary library{"cupti"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define NEARLIGHT_FROM_CUPTI(member, name) decltype(name)* member = library.function<decltype(name)>(#name)
   NEARLIGHT_FROM_CUPTI(register_callbacks, cuptiActivityRegisterCallbacks);
   NEARLIGHT_FROM_CUPTI(enable, cuptiActivityEnable);

@@ -7,7 +7,7 @@
 namespace nearlight::harness {
 
 Sample span_after_flush(std::vector<TraceRecord> trace, std::uint64_t flush_bytes) {
-  std::ranges::stable_sort(trace, {}, &TraceRecord::start_ns);
+  std::ranges::sort(trace, {}, &TraceRecord::start_ns);
   const auto flush = std::ranges::find(trace, flush_bytes, &TraceRecord::zeroed_bytes);
   if (flush == trace.end()) throw Error("CUPTI did not record the cache flush");
 
