@@ -43,9 +43,9 @@ make_venv() {
 install_requirements() {
   local file=$tools/requirements-$1.txt pip=("$venv/bin/python" -m pip --disable-pip-version-check install -q)
   make_venv
-  "${pip[@]}" --no-index -r "$file" 2>/dev/null && return
+  "${pip[@]}" --no-index -r "$file" "${@:2}" 2>/dev/null && return
   say "installing into $venv: $(grep -v '^#' "$file" | xargs)"
-  "${pip[@]}" -r "$file"
+  "${pip[@]}" -r "$file" "${@:2}"
 }
 
 has_new_cmake() {
@@ -59,6 +59,9 @@ has_torch() {
 assert tuple(map(int, version("torch").split(".")[:2])) >= (2, 4)' 2>/dev/null
 }
 
+# Keeps pip from replacing PyTorch to suit the newest torchvision.
+torch_pin() { "$venv/bin/python" -c 'from importlib.metadata import version; print("torch==" + version("torch"))'; }
+
 for purpose in "$@"; do
   case $purpose in
     build)
@@ -70,6 +73,7 @@ for purpose in "$@"; do
     pytest)
       install_requirements pytest
       has_torch || install_requirements torch
+      install_requirements models "$(torch_pin)"
       ;;
     lint) install_requirements lint ;;
     *)

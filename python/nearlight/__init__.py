@@ -6,20 +6,24 @@ from typing import TYPE_CHECKING, Any
 from nearlight._library import built_with_cuda
 
 if TYPE_CHECKING:
-    from nearlight import sol
+    from nearlight import nn, sol
+    from nearlight._patch import PatchReport, patch, unpatch
 
-__all__ = ["built_with_cuda", "sol"]
+__all__ = ["PatchReport", "built_with_cuda", "nn", "patch", "sol", "unpatch"]
 
-_SUBMODULES = ("sol",)
+_SUBMODULES = ("nn", "sol")
+_FROM_PATCH = ("PatchReport", "patch", "unpatch")
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _FROM_PATCH:
+        return getattr(importlib.import_module(f"{__name__}._patch"), name)
     if name == "__version__":
         return importlib.import_module(f"{__name__}._library").version()
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_SUBMODULES, "__version__"})
+    return sorted({*globals(), *_SUBMODULES, *_FROM_PATCH, "__version__"})

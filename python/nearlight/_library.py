@@ -38,7 +38,7 @@ class Options(ctypes.Structure):
     )
 
 
-class _DLTensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -53,18 +53,22 @@ class _DLTensor(ctypes.Structure):
     )
 
 
+def dl_device(cuda_index: int | None) -> tuple[int, int]:
+    return (_DL_CPU, 0) if cuda_index is None else (_DL_CUDA, cuda_index)
+
+
 class TensorArray:
     """An array of float32 DLTensors without their addresses. Filling ctypes fields is slow, so it is kept."""
 
-    _WORDS_PER_TENSOR = ctypes.sizeof(_DLTensor) // 8
+    _WORDS_PER_TENSOR = ctypes.sizeof(DLTensor) // 8
 
     def __init__(self, geometry: Sequence[Geometry], cuda_index: int | None) -> None:
         self.geometry = tuple(geometry)
-        device = (_DL_CPU, 0) if cuda_index is None else (_DL_CUDA, cuda_index)
-        self._tensors = (_DLTensor * len(geometry))()  # owns the shapes and strides
+        device = dl_device(cuda_index)
+        self._tensors = (DLTensor * len(geometry))()  # owns the shapes and strides
         for index, (shape, strides) in enumerate(geometry):
             dims = ctypes.c_int64 * len(shape)
-            self._tensors[index] = _DLTensor(
+            self._tensors[index] = DLTensor(
                 None, *device, len(shape), _DL_FLOAT, 32, 1, dims(*shape), dims(*strides), 0
             )
         self._words = array.array("Q", bytes(self._tensors))

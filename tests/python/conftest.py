@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import nearlight
+from nearlight import _block_calls
 
 
 def require_gpu():
@@ -29,3 +30,16 @@ def gpu():
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     return torch.device("cpu") if request.param == "cpu" else require_gpu()
+
+
+@pytest.fixture(autouse=True)
+def full_float32(monkeypatch):
+    """cuDNN rounds to TF32 by default, which is too coarse to compare with."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture(params=["portable", "cublaslt"])
+def gpu_variant(request, gpu):
+    _block_calls.force_gpu_variant(request.param)
+    yield request.param
+    _block_calls.force_gpu_variant(None)

@@ -1,0 +1,201 @@
+"""The ConvNeXt block as PyTorch operators, with fake kernels and autograd.
+
+Each forward operator takes x, the eleven parameters, the drop-path scale and the four settings.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nearlight import _block_calls as calls
+from nearlight._block_calls import PARAMETERS, Settings, Tensors
+from nearlight._torch import torch
+
+_OPTIONAL = ("grn_weight", "grn_bias", "layer_scale")
+_INPUTS = ", ".join(
+    [
+        "Tensor x",
+        *(f"Tensor{'?' * (name in _OPTIONAL)} {name}" for name in PARAMETERS),
+        "Tensor? sample_scale",
+    ]
+)
+_SETTINGS = "ScalarType branch_dtype, str gelu, float norm_eps, float grn_eps"
+_SAVED = "Tensor normalized, Tensor rstd, Tensor expanded, Tensor? global_norm"
+_INPUT_COUNT = len(PARAMETERS) + 2
+
+
+def plain_block(
+    x: torch.Tensor, parameters: Sequence[Any], scale: torch.Tensor | None, settings: Settings
+) -> torch.Tensor:
+    """The same function from PyTorch's own operators, which can be differentiated any number of times."""
+    functional = torch.nn.functional
+    wd, bd, wl, bl, w1, b1, gamma, beta, w2, b2, layer_scale = parameters
+    channels = x.shape[1]
+    reduced = settings.branch_dtype != torch.float32
+    with torch.autocast(x.device.type, settings.branch_dtype if reduced else None, enabled=reduced):
+        branch = functional.conv2d(x, wd, bd, padding=3, groups=channels).permute(0, 2, 3, 1)
+        branch = functional.layer_norm(branch, (channels,), wl.flatten(), bl.flatten(), settings.norm_eps)
+        branch = functional.linear(branch, w1.flatten(1), b1)
+        branch = functional.gelu(branch, approximate="tanh" if settings.gelu == "tanh" else "none")
+        if gamma is not None:
+            norm = torch.linalg.vector_norm(branch, dim=(1, 2), keepdim=True, dtype=torch.float32)
+            kappa = 1 + gamma.flatten() * norm / (norm.mean(-1, keepdim=True) + settings.grn_eps)
+            branch = branch * kappa + beta.flatten()
+        branch = functional.linear(branch, w2.flatten(1), b2)
+    if layer_scale is not None:
+        branch = branch * layer_scale.flatten()
+    if scale is not None:
+        branch = branch * scale.view(-1, 1, 1, 1)
+    return (x + branch.permute(0, 3, 1, 2)).to(x.dtype)
+
+
+def _plain_gradients(
+    grad_y: torch.Tensor, inputs: Sequence[Any], needed: Sequence[bool], settings: Settings
+) -> list[torch.Tensor | None]:
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Fresh views, or a weight that also went into x would have that path counted twice.
+        views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        y = plain_block(views[0], views[1:-1], views[-1], settings)
+    wanted = [view for view, is_needed in zip(views, needed, strict=True) if is_needed]
+    gradients = iter(torch.autograd.grad(y, wanted, grad_y, create_graph=create_graph))
+    return [next(gradients) if is_needed else None for is_needed in needed]
+
+
+def _is_watched() -> bool:
+    """Whether a compiler or a dispatch mode must see the block as an operator."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def _input_gradients(ctx: Any, grad_y: torch.Tensor, needed: Sequence[bool], *, direct: bool) -> list[Any]:
+    tensors = ctx.saved_tensors
+    inputs, saved = tensors[:_INPUT_COUNT], tensors[_INPUT_COUNT:]
+    # The kernels give neither a differentiable result nor the drop-path scale's gradient.
+    if torch.is_grad_enabled() or needed[-1] or not saved:
+        return _plain_gradients(grad_y, inputs, needed, ctx.settings)
+    if direct and type(grad_y) is torch.Tensor and torch._C._has_storage(grad_y) and not _is_watched():
+        gradients = calls.backward(grad_y, inputs[0], inputs[1:-1], inputs[-1], saved, ctx.settings)
+    else:
+        gradients = torch.ops.nearlight.convnext_backward(grad_y, *saved, *inputs, *ctx.settings)
+    return [
+        gradient if is_needed else None
+        for gradient, is_needed in zip((*gradients, None), needed, strict=True)
+    ]
+
+
+def _split(arguments: Sequence[Any]) -> tuple[torch.Tensor, Tensors, torch.Tensor | None, Settings]:
+    x, *parameters, scale = arguments[:_INPUT_COUNT]
+    calls.check_image("x", x)
+    return x, parameters, scale, Settings(*arguments[_INPUT_COUNT:])
+
+
+def _without_gaps(results: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+    """An operator cannot return None, so an empty tensor stands for it."""
+    return tuple(results[0].new_empty(0, dtype=torch.float32) if r is None else r for r in results)
+
+
+def _inference(*arguments: Any) -> Any:
+    return calls.forward(*_split(arguments), save=False)[0]
+
+
+def _fake_inference(*arguments: Any) -> Any:
+    x, parameters, _, settings = _split(arguments)
+    return calls.forward_results(x, parameters, settings.branch_dtype, save=False)[0]
+
+
+def _forward(*arguments: Any) -> Any:
+    return _without_gaps(calls.forward(*_split(arguments), save=True))
+
+
+def _fake_forward(*arguments: Any) -> Any:
+    x, parameters, _, settings = _split(arguments)
+    return _without_gaps(calls.forward_results(x, parameters, settings.branch_dtype, save=True))
+
+
+def _backward(grad_y: torch.Tensor, *arguments: Any) -> Any:
+    calls.check_image("grad_y", grad_y)
+    x, parameters, scale, settings = _split(arguments[4:])
+    return _without_gaps(calls.backward(grad_y, x, parameters, scale, arguments[:4], settings))
+
+
+def _fake_backward(grad_y: torch.Tensor, *arguments: Any) -> Any:
+    x, parameters, _, _ = _split(arguments[4:])
+    return _without_gaps(calls.backward_results(x, parameters))
+
+
+def _set_up_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    saved = list(output[1:]) if isinstance(output, tuple) else []
+    ctx.mark_non_differentiable(*saved)
+    ctx.set_materialize_grads(False)
+    if saved and inputs[1 + PARAMETERS.index("grn_weight")] is None:
+        saved[-1] = None
+    ctx.save_for_backward(*inputs[:_INPUT_COUNT], *saved)
+    ctx.settings = Settings(*inputs[_INPUT_COUNT:])
+
+
+def _differentiate(ctx: Any, grad_y: torch.Tensor | None, *_: Any) -> tuple[Any, ...]:
+    if grad_y is None:
+        return (None,) * len(ctx.needs_input_grad)
+    gradients = _input_gradients(ctx, grad_y, ctx.needs_input_grad[:_INPUT_COUNT], direct=False)
+    return (*gradients, *(None for _ in Settings._fields))
+
+
+def _refuse_differentiation(ctx: Any, *_: Any) -> None:
+    raise RuntimeError(
+        "nearlight::convnext_backward has no gradient; differentiate the forward operator twice"
+    )
+
+
+_operators = torch.library.Library("nearlight", "FRAGMENT")
+
+
+def _define(name: str, inputs: str, results: int, kernel: Any, fake: Any, gradient: Any, set_up: Any) -> None:
+    returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
+    _operators.define(f"{name}({inputs}, {_SETTINGS}) -> {returns}", tags=(torch.Tag.pt2_compliant_tag,))
+    for back_end in ("CPU", "CUDA"):
+        _operators.impl(name, kernel, back_end)
+    torch.library.register_fake(f"nearlight::{name}", fake, lib=_operators)
+    torch.library.register_autograd(f"nearlight::{name}", gradient, setup_context=set_up, lib=_operators)
+
+
+_define("convnext_inference", _INPUTS, 1, _inference, _fake_inference, _differentiate, _set_up_context)
+_define("convnext_forward", _INPUTS, 5, _forward, _fake_forward, _differentiate, _set_up_context)
+_define(
+    "convnext_backward",
+    f"Tensor grad_y, {_SAVED}, {_INPUTS}",
+    1 + len(PARAMETERS),
+    _backward,
+    _fake_backward,
+    _refuse_differentiation,
+    None,
+)
+
+
+class ConvNeXtBlock(torch.autograd.Function):
+    """The operators without the dispatcher, whose round trips through Python cost host time."""
+
+    @staticmethod
+    def forward(ctx: Any, settings: Settings, *inputs: Any) -> Any:
+        y, *saved = calls.forward(inputs[0], inputs[1:-1], inputs[-1], settings, save=True)
+        ctx.save_for_backward(*inputs, *saved)
+        ctx.settings = settings
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad_y: torch.Tensor) -> Any:
+        return (None, *_input_gradients(ctx, grad_y, ctx.needs_input_grad[1:], direct=True))
+
+
+def block(x: torch.Tensor, parameters: Tensors, scale: torch.Tensor | None, settings: Settings) -> Any:
+    """The block's output, recorded by autograd if need be. Parameters are float32."""
+    trains = torch.is_grad_enabled() and (
+        x.requires_grad or any(p is not None and p.requires_grad for p in parameters)
+    )
+    # A copy of x is made out here, so that the backward pass needs no second one.
+    if _is_watched():
+        x = x if calls.is_dense(x) else x.contiguous(memory_format=calls.nearest_format(x))
+        if trains:
+            return torch.ops.nearlight.convnext_forward(x, *parameters, scale, *settings)[0]
+        return torch.ops.nearlight.convnext_inference(x, *parameters, scale, *settings)
+    if trains:
+        return ConvNeXtBlock.apply(settings, calls.readable(x), *parameters, scale)
+    return calls.forward(x, parameters, scale, settings, save=False)[0]

@@ -1,0 +1,135 @@
+"""The ways to write a ConvNeXt block, and the matching of a traced formula against them.
+
+A pattern is a formula in which a string stands for any operand, and is bound to it.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nearlight._symbolic import Formula, Unsupported
+
+Bindings = dict[str, Any]
+
+_TANH_ARGUMENT = ("mul", math.sqrt(2 / math.pi), ("add", "rest", ("mul", 0.044715, ("pow", "rest", 3.0))))
+_CENTRED = ("sub", "rest", ("mean_c", "rest"))
+_DEVIATION = ("sqrt", ("add", ("mean_c", ("pow", _CENTRED, 2.0)), "norm_eps"))
+_GLOBAL_NORM = ("norm_hw", "rest")
+_RESPONSE = ("div", _GLOBAL_NORM, ("add", ("mean_c", _GLOBAL_NORM), "grn_eps"))
+
+# From the block's end to its start: a step's name, whether it must be there, and its forms.
+_STEPS: tuple[tuple[str, bool, Mapping[str, Formula]], ...] = (
+    ("residual sum", True, {"plain": ("add", "rest", ("x",)), "in place": ("add_in_place", "rest", ("x",))}),
+    ("drop path", False, {"module": ("drop_path", "rest", "drop_path")}),
+    ("layer scale", False, {"plain": ("mul", "rest", ("parameter", "layer_scale"))}),
+    (
+        "second linear layer",
+        True,
+        {"plain": ("linear", "rest", ("parameter", "project_weight"), ("parameter", "project_bias"))},
+    ),
+    (
+        "GRN",
+        False,
+        {
+            "plain": (
+                "add",
+                "rest",
+                ("parameter", "grn_bias"),
+                ("mul", ("parameter", "grn_weight"), "rest", _RESPONSE),
+            )
+        },
+    ),
+    (
+        "GELU",
+        True,
+        {
+            "erf": ("gelu_none", "rest"),
+            "tanh": ("gelu_tanh", "rest"),
+            "erf written out": ("mul", 0.5, "rest", ("add", 1.0, ("erf", ("div", "rest", math.sqrt(2))))),
+            "tanh written out": ("mul", 0.5, "rest", ("add", 1.0, ("tanh", _TANH_ARGUMENT))),
+        },
+    ),
+    (
+        "first linear layer",
+        True,
+        {"plain": ("linear", "rest", ("parameter", "expand_weight"), ("parameter", "expand_bias"))},
+    ),
+    (
+        "LayerNorm",
+        True,
+        {
+            "plain": (
+                "layer_norm",
+                "rest",
+                ("parameter", "norm_weight"),
+                ("parameter", "norm_bias"),
+                "norm_eps",
+            ),
+            "in float32": (
+                "cast",
+                (
+                    "layer_norm",
+                    ("cast", "rest"),
+                    ("cast", ("parameter", "norm_weight")),
+                    ("cast", ("parameter", "norm_bias")),
+                    "norm_eps",
+                ),
+            ),
+            "written out": (
+                "add",
+                ("mul", ("parameter", "norm_weight"), ("div", _CENTRED, _DEVIATION)),
+                ("parameter", "norm_bias"),
+            ),
+        },
+    ),
+    (
+        "depthwise convolution",
+        True,
+        {"plain": ("depthwise", ("x",), ("parameter", "dwconv_weight"), ("parameter", "dwconv_bias"))},
+    ),
+)
+
+
+def _match_each(patterns: Formula, formulas: Formula, bound: Bindings) -> Iterator[Bindings]:
+    if not patterns:
+        yield bound
+        return
+    for extended in _match(patterns[0], formulas[0], bound):
+        yield from _match_each(patterns[1:], formulas[1:], extended)
+
+
+def _match(pattern: Formula, formula: Formula, bound: Bindings) -> Iterator[Bindings]:
+    if isinstance(pattern, str):
+        if bound.get(pattern, formula) == formula:
+            yield {**bound, pattern: formula}
+    elif isinstance(pattern, float):
+        if pattern == formula:
+            yield bound
+    elif isinstance(formula, tuple) and formula[0] == pattern[0]:
+        operation, *operands = pattern
+        if operation not in ("add", "mul"):
+            yield from _match_each(operands, formula[1:], bound)
+            return
+        # Two or three terms, in any order and grouping.
+        for index, operand in enumerate(operands):
+            others = operands[:index] + operands[index + 1 :]
+            pair = operand, others[0] if len(others) == 1 else (operation, *others)
+            yield from _match_each(pair, formula[1:], bound)
+            yield from _match_each(pair[::-1], formula[1:], bound)
+
+
+def read_block(formula: Formula) -> Bindings:
+    """Maps each step to its form, each parameter's role to its name, and the two eps to their values."""
+    found: Bindings = {}
+    for step, required, forms in _STEPS:
+        matches = ((form, bound) for form, pattern in forms.items() for bound in _match(pattern, formula, {}))
+        if match := next(matches, None):
+            found[step], bound = match
+            formula = bound.pop("rest", None)
+            found.update(bound)
+        elif required:
+            operation = formula[0] if isinstance(formula, tuple) else formula
+            raise Unsupported(
+                f"computes something else (`{operation}`) where a ConvNeXt block has its {step}"
+            )
+    return found

@@ -1,0 +1,160 @@
+"""The forward method of a patched block: the kernels where they are exact, and else the block's own."""
+
+import functools
+import warnings
+from typing import Any
+
+from nearlight import _block_ops, _library
+from nearlight._block_calls import Settings
+from nearlight._recipe import ATTRIBUTE, Recipe, unchanged_layers
+from nearlight._recognition import recognise
+from nearlight._symbolic import Unsupported
+from nearlight._torch import torch
+
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_OLDEST_GPU = (8, 0)
+_every_module = torch.nn.modules.module
+
+
+@functools.cache
+def _look_at_gpu(index: int) -> bool:
+    if not _library.built_with_cuda():
+        reason = "this installation was built without CUDA"
+    elif torch.cuda.get_device_capability(index) < _OLDEST_GPU:
+        reason = "that GPU is older than sm_80"
+    else:
+        return True
+    warnings.warn(
+        f"Nearlight leaves blocks on cuda:{index} to PyTorch: {reason}", RuntimeWarning, stacklevel=2
+    )
+    return False
+
+
+def _gpu_is_usable(index: int) -> bool:
+    return _look_at_gpu(index)
+
+
+# What torch.compiler.assume_constant_result does, without its seconds of importing the compiler.
+_gpu_is_usable._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _wants_original() -> bool:
+    """Whether something is at work that must see PyTorch's own operators or the block's layers."""
+    return bool(
+        getattr(torch.compiler, "_is_exporting_flag", False)
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or _every_module._global_forward_hooks
+        or _every_module._global_forward_pre_hooks
+        or _every_module._global_backward_hooks
+        or _every_module._global_backward_pre_hooks
+    )
+
+
+def result_dtypes(
+    recipe: Recipe, x: torch.dtype, branch: torch.dtype, layer_scale: torch.dtype | None
+) -> tuple[torch.dtype, torch.dtype] | None:
+    """The dtypes that the original block gives its scaled branch and its output; None if that narrows x."""
+    scaled = branch if layer_scale in (None, branch) else torch.float32
+    output = scaled if x == scaled else torch.float32
+    return None if recipe.adds_in_place and output != scaled else (scaled, output)
+
+
+def _run(block: torch.nn.Module, recipe: Recipe, x: torch.Tensor) -> Any:
+    """The block's output, or None where the original must run, be it only to raise its usual error."""
+    if type(x) not in _PLAIN_TENSORS or x.is_nested or x.layout != torch.strided or _wants_original():
+        return None
+    if (
+        x.dim() != 4
+        or x.dtype not in _DTYPES
+        or x.shape[1] != recipe.channels
+        or x.shape[2] * x.shape[3] == 0
+    ):
+        return None
+    device, on_gpu = x.device, x.is_cuda
+    if not (_gpu_is_usable(device.index) if on_gpu else x.is_cpu):
+        return None
+    kind = "cuda" if on_gpu else "cpu"
+    autocast = torch.is_autocast_enabled(kind)
+    branch = torch.get_autocast_dtype(kind) if autocast else x.dtype
+    if branch != torch.float32 and (not on_gpu or branch not in _DTYPES):
+        return None
+    layers = unchanged_layers(block, recipe)
+    if layers is None:
+        return None
+
+    parameters: list[Any] = []
+    all_float32 = True
+    for place in recipe.parameters:
+        parameter: Any = None
+        if place is not None:
+            layer, name, shape = place
+            parameter = layers[layer]._parameters.get(name)
+            if parameter is None:  # DataParallel's replicas keep theirs as attributes
+                parameter = getattr(layers[layer], name, None)
+            if (
+                type(parameter) not in _PLAIN_TENSORS
+                or parameter.shape != shape
+                or parameter.device != device
+            ):
+                return None
+            dtype = parameter.dtype
+            if dtype != branch and not (autocast and dtype in _DTYPES):
+                return None
+            all_float32 = all_float32 and dtype == torch.float32
+        parameters.append(parameter)
+    dtypes = result_dtypes(recipe, x.dtype, branch, None if parameters[-1] is None else parameters[-1].dtype)
+    if dtypes is None:
+        return None
+
+    scale = None
+    if recipe.drop_path is not None and layers[recipe.drop_path].training:
+        # The block's own module draws, in the dtype that it would have seen: the random stream is the same.
+        scale = layers[recipe.drop_path](x.new_ones((x.shape[0], 1, 1, 1), dtype=dtypes[0])).float().flatten()
+    if not all_float32:
+        parameters = [None if parameter is None else parameter.float() for parameter in parameters]
+    if x.dtype != dtypes[1]:
+        x = x.to(dtypes[1])
+    return _block_ops.block(
+        x, parameters, scale, Settings(branch, recipe.gelu, recipe.norm_eps, recipe.grn_eps)
+    )
+
+
+class Fused:
+    """Goes in front of a block's class. The recipe is never pickled, but worked out again."""
+
+    _nearlight_recipe: Recipe | None = None
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        recipe = self._nearlight_recipe
+        if recipe is not None and len(args) == 1 and not kwargs:
+            y = _run(self, recipe, args[0])
+            if y is not None:
+                return y
+        return super().forward(*args, **kwargs)  # type: ignore[misc]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())  # type: ignore[call-overload]
+        state[ATTRIBUTE] = ATTRIBUTE in state
+        return state
+
+    def __setstate__(self: Any, state: dict[str, Any]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != ATTRIBUTE})  # type: ignore[misc]
+        if state.get(ATTRIBUTE):
+            learn_if_possible(self)
+
+
+def learn(block: torch.nn.Module) -> None:
+    """Gives the block its recipe, or raises `Unsupported`."""
+    classes = type(block).__mro__
+    original = classes[classes.index(Fused) + 1] if isinstance(block, Fused) else type(block)
+    vars(block)[ATTRIBUTE] = recognise(block, original)
+
+
+def learn_if_possible(block: torch.nn.Module) -> None:
+    try:
+        learn(block)
+    except Unsupported:
+        vars(block)[ATTRIBUTE] = None

@@ -1,0 +1,191 @@
+"""Finds out whether a module is exactly a ConvNeXt block, by running a hollow copy of it on symbols."""
+
+import copy
+import random
+import re
+import weakref
+from typing import Any
+
+from nearlight._block_calls import PARAMETERS
+from nearlight._formulas import Bindings, read_block
+from nearlight._recipe import ATTRIBUTE, Recipe, has_hooks, record_layers, settings_of
+from nearlight._symbolic import Formula, Symbol, Unsupported
+from nearlight._torch import torch
+
+Module = torch.nn.Module
+
+# Attributes that make a module worth a closer look, and a line in the report.
+_FAMILIES = (
+    ("conv_dw", "norm", "mlp"),
+    ("dwconv", "pwconv1", "pwconv2"),
+    ("depthwise_conv", "pointwise_conv1", "pointwise_conv2"),
+    ("block", "layer_scale", "stochastic_depth"),
+)
+_MOST_CHANNELS = 1 << 15
+WIDTHS = f"a multiple of 8 from 8 to {_MOST_CHANNELS}"
+
+
+def is_width(count: int) -> bool:
+    return count % 8 == 0 and 0 < count <= _MOST_CHANNELS
+
+
+def is_eps(value: object) -> bool:
+    return isinstance(value, (int, float)) and 1e-37 < value < 1e37
+
+
+def looks_like_block(module: Module) -> bool:
+    own = {*module._modules, *module._parameters, *vars(module), *module._modules.get("parametrizations", ())}  # type: ignore[misc]
+    return any(own.issuperset(names) for names in _FAMILIES)
+
+
+def _is_drop_path(module: Module) -> bool:
+    return any(
+        re.search("drop_?path|stochastic_?depth", base.__name__, re.I) for base in type(module).__mro__
+    )
+
+
+def _check_drop_path(name: str, module: Module) -> None:
+    """The kernels get what the module makes of ones, which is right only if it scales whole samples."""
+    if module._modules or module._parameters or module._buffers:
+        raise Unsupported(f"has a drop path, {name}, with layers or tensors of its own")
+    probe = copy.copy(module)
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        generator = torch.default_generator
+        x = torch.logspace(-6, 6, 64 * 30, dtype=torch.float64).view(64, 2, 3, 5)
+        x[:, 0] *= -1
+        for probe.training in (True, False):
+            generator.manual_seed(0)
+            y, state = probe(x.clone()), generator.get_state()
+            generator.manual_seed(0)
+            scale = probe(x.new_ones(64, 1, 1, 1)) if probe.training else 1
+            if not (
+                torch.allclose(y, x * scale, rtol=1e-12, atol=0) and torch.equal(state, generator.get_state())
+            ):
+                raise Unsupported(f"has a drop path, {name}, that does more than scale samples in training")
+
+
+def _hollow_copy(module: Module, path: str, alive: "weakref.WeakSet[Symbol]", *, training: bool) -> Any:
+    """The module with symbols for its tensors. Nothing that the copy does to itself reaches the original."""
+    hollow = object.__new__(type(module))
+    state = vars(hollow)
+    state.update(
+        {
+            name: copy.copy(value) if isinstance(value, (list, dict, set)) else value
+            for name, value in vars(module).items()
+        }
+    )
+    state.update({"training": training, ATTRIBUTE: None})
+    for kind, tensors in (("parameter", state["_parameters"]), ("buffer", state["_buffers"])):
+        for name, tensor in tensors.items():
+            if tensor is not None:
+                tensors[name] = Symbol((kind, path + name), alive, size=tensor.shape)
+    for name, child in module._modules.items():
+        if child is not None:
+            state["_modules"][name] = _hollow_copy(child, f"{path}{name}.", alive, training=training)
+
+    def drop_path(x: Symbol) -> Symbol:
+        if not x.axes.startswith("b"):
+            raise Unsupported("drops along another axis than the samples")
+        return x.then("drop_path", x.formula, path[:-1])
+
+    def channel_norm(x: Any) -> Any:
+        tokens = x.permute(0, 2, 3, 1)
+        return torch.nn.LayerNorm.forward(hollow, tokens).permute(0, 3, 1, 2)  # type: ignore[arg-type]
+
+    if path and _is_drop_path(module):
+        state["forward"] = drop_path
+    # timm chooses among equal forms of LayerNorm by device and strides, which symbols do not have.
+    if type(module).__module__ == "timm.layers.norm":
+        state["_fast_norm"] = False
+        if type(module).__name__ == "LayerNormExp2d":
+            state["forward"] = channel_norm
+    # Calling it runs no hook, not even one for all modules.
+    state["_compiled_call_impl"] = hollow.forward
+    return hollow
+
+
+def _trace(block: Module, original: Any, *, training: bool) -> Formula:
+    alive: weakref.WeakSet[Symbol] = weakref.WeakSet()
+    hollow = _hollow_copy(block, "", alive, training=training)
+    tensors = set(alive)
+
+    def state() -> Any:
+        return random.getstate(), torch.get_rng_state().tolist(), [settings_of(m) for m in hollow.modules()]
+
+    before = state()
+    y = original.forward(hollow, Symbol(("x",), alive, "bchw"))
+    if not isinstance(y, Symbol) or y.axes != "bchw":
+        raise Unsupported("does not return one image with its input's axes")
+    formula = y.formula
+    del y
+    if set(alive) != tensors:
+        raise Unsupported("keeps one of its tensors for later")
+    if state() != before:
+        raise Unsupported("changes its attributes or draws random numbers as it runs")
+    return formula
+
+
+def _check_layers(block: Module) -> None:
+    for name, layer in block.named_modules():
+        if "forward" in vars(layer):
+            raise Unsupported(f"has a replaced forward method on {name or 'itself'}")
+        if "parametrizations" in layer._modules:
+            raise Unsupported(f"has a parametrization on {name or 'itself'}")
+        # Hooks on the block itself see nothing but its input and output, and run as before.
+        if name and has_hooks(layer):
+            raise Unsupported(f"has a hook on {name}")
+    for name, parameter in block.named_parameters():
+        # FSDP2 turns its shards into plain parameters before the block runs.
+        if type(parameter) is not torch.nn.Parameter and type(parameter).__name__ != "DTensor":
+            raise Unsupported(f"has a parameter, {name}, of type {type(parameter).__name__}")
+
+
+def _check_sizes(block: Module, found: Bindings) -> None:
+    shapes = {role: block.get_parameter(found[role]).shape for role in PARAMETERS if role in found}
+    c, k = shapes["dwconv_weight"][0], shapes["expand_weight"][0]
+    for what, count in (("channels", c), ("hidden channels", k)):
+        if not is_width(count):
+            raise Unsupported(f"has {count} {what}, not {WIDTHS}")
+    expected = {"dwconv_weight": [c, 7, 7], "expand_weight": [k, c], "project_weight": [c, k]}
+    expected |= {role: [k] for role in ("expand_bias", "grn_weight", "grn_bias")}
+    for role, shape in shapes.items():
+        if [extent for extent in shape if extent != 1] != expected.get(role, [c]):
+            raise Unsupported(f"has {found[role]} of shape {list(shape)}, for {c} and {k} hidden channels")
+    for name in ("norm_eps", "grn_eps"):
+        if name in found and not is_eps(found[name]):
+            raise Unsupported(f"has a {name} that is not a positive float32 constant")
+
+
+def recognise(block: Module, original: Any) -> Recipe:
+    """How the kernels compute `original.forward(block, x)`. Raises `Unsupported` if they cannot."""
+    _check_layers(block)
+    try:
+        formula = _trace(block, original, training=True)
+        if formula != _trace(block, original, training=False):
+            raise Unsupported("computes different things in training and evaluation")
+        found = read_block(formula)
+        drop_path = found.get("drop_path")
+        if drop_path is not None:
+            _check_drop_path(drop_path, block.get_submodule(drop_path))
+    except Unsupported:
+        raise
+    except Exception as error:  # the forward method is anyone's code
+        raise Unsupported(f"cannot be followed ({type(error).__name__}: {error})") from error
+    _check_sizes(block, found)
+
+    paths, layers = record_layers(block, original, drop_path)
+
+    def place(role: str) -> tuple[int, str, tuple[int, ...]]:
+        path, _, name = found[role].rpartition(".")
+        return paths.index(path), name, tuple(block.get_parameter(found[role]).shape)
+
+    return Recipe(
+        layers=layers,
+        parameters=tuple(place(role) if role in found else None for role in PARAMETERS),
+        channels=place("dwconv_weight")[2][0],
+        drop_path=None if drop_path is None else paths.index(drop_path),
+        adds_in_place=found["residual sum"] == "in place",
+        gelu=found["GELU"].split()[0],
+        norm_eps=found["norm_eps"],
+        grn_eps=found.get("grn_eps", 1e-6),
+    )

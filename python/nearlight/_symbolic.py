@@ -1,0 +1,232 @@
+"""Stand-ins for tensors, which turn a block's forward method into a formula.
+
+A formula is a nested tuple, `(operation, *operands)`, that no longer depends on the order of an image's axes.
+Whatever has no place in a ConvNeXt block raises `Unsupported`, and so does a look at values or image sizes.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+Formula = Any
+
+
+class Unsupported(Exception):
+    """Why a block stays as it is. The message continues a sentence about the block."""
+
+
+class Symbol:
+    """An image, whose `axes` order the letters of "bchw", or a parameter, which has `extents` instead."""
+
+    def __init__(
+        self, formula: Formula, alive: "weakref.WeakSet[Symbol]", axes: str = "", size: Sequence[int] = ()
+    ) -> None:
+        self.formula, self.alive, self.axes, self.extents = formula, alive, axes, tuple(size)
+        alive.add(self)
+
+    def then(self, *formula: Any) -> "Symbol":
+        return Symbol(formula, self.alive, self.axes, self.extents)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return _operation(function.__name__)(*args, **(kwargs or {}))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype":
+            return _SOME_DTYPE
+        if name.startswith("__"):
+            raise AttributeError(name)
+        operation = _operation(name)
+        return lambda *args, **kwargs: operation(self, *args, **kwargs)
+
+    def __getitem__(self, index: Any) -> "Symbol":
+        if self.axes or len(self.extents) != 1 or not isinstance(index, tuple):
+            raise Unsupported("indexes a tensor")
+        if [part for part in index if part is not None] != [slice(None)]:
+            raise Unsupported("indexes a parameter")
+        return _reshape(self, [1 if part is None else -1 for part in index])
+
+    def __bool__(self) -> NoReturn:
+        raise Unsupported("branches on a tensor")
+
+    def __add__(self, other: Any) -> "Symbol":
+        return _elementwise("add", self, other)
+
+    def __iadd__(self, other: Any) -> "Symbol":
+        return _elementwise("add_in_place", self, other)
+
+    def __mul__(self, other: Any) -> "Symbol":
+        return _elementwise("mul", self, other)
+
+    def __imul__(self, other: Any) -> NoReturn:
+        raise Unsupported("multiplies in place")
+
+    def __sub__(self, other: Any) -> "Symbol":
+        return _elementwise("sub", self, other)
+
+    def __truediv__(self, other: Any) -> "Symbol":
+        return _elementwise("div", self, other)
+
+    def __pow__(self, other: Any) -> "Symbol":
+        return _elementwise("pow", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+class _SomeDtype:
+    def __eq__(self, other: object) -> NoReturn:
+        raise Unsupported("branches on a dtype")
+
+
+_SOME_DTYPE = _SomeDtype()
+
+
+def _parameter(layer: str, role: str, value: Any, *shapes: tuple[int, ...]) -> Formula:
+    if value is None:
+        raise Unsupported(f"has a {layer} without {role}")
+    if not isinstance(value, Symbol) or value.axes or (shapes and value.extents not in shapes):
+        raise Unsupported(f"has a {layer} whose {role} is not a parameter of the usual shape")
+    return value.formula
+
+
+def _elementwise(name: str, *operands: Any) -> Symbol:
+    images = [operand for operand in operands if isinstance(operand, Symbol) and operand.axes]
+    if not images:
+        raise Unsupported("computes with its parameters alone")
+    axes, formulas = images[0].axes, []
+    for operand in operands:
+        if isinstance(operand, (int, float)):
+            formulas.append(float(operand))
+            continue
+        if not isinstance(operand, Symbol):
+            raise Unsupported("uses a tensor that is not one of its parameters")
+        along = [axis for axis, extent in zip(axes[::-1], operand.extents[::-1], strict=False) if extent != 1]
+        if operand.axes != axes and (along != ["c"] or len(operand.extents) > len(axes)):
+            raise Unsupported("combines tensors along other axes than the channels")
+        formulas.append(operand.formula)
+    return images[0].then(name, *formulas)
+
+
+def _unpacked(values: Sequence[Any]) -> Sequence[int]:
+    return values[0] if isinstance(values[0], Sequence) else values
+
+
+def _permute(x: Symbol, *order: Any, dims: Any = None) -> Symbol:
+    return Symbol(x.formula, x.alive, "".join(x.axes[axis] for axis in dims or _unpacked(order)))
+
+
+def _reshape(x: Symbol, *shape: Any) -> Symbol:
+    count = math.prod(x.extents)
+    extents = [count if extent == -1 else extent for extent in _unpacked(shape)]
+    if x.axes or count not in x.extents or count not in extents:
+        raise Unsupported("reshapes more than a vector")
+    return Symbol(x.formula, x.alive, size=extents)
+
+
+def _linear(x: Symbol, weight: Symbol, bias: Symbol | None = None, *, axes: str = "") -> Symbol:
+    if x.axes != axes and not (x.axes.endswith("c") and not axes):
+        raise Unsupported("applies a linear layer along another axis than the channels")
+    return x.then(
+        "linear",
+        x.formula,
+        _parameter("linear layer", "weight", weight),
+        _parameter("linear layer", "bias", bias),
+    )
+
+
+def _conv2d(
+    x: Symbol,
+    weight: Symbol,
+    bias: Symbol | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Symbol:
+    def require(name: str, given: Any, value: Any, *others: str) -> None:
+        if given not in (value, (value, value), [value, value], *others):
+            raise Unsupported(f"has a convolution with {name} {given}, not {value}")
+
+    _parameter("convolution", "weight", weight)
+    require("stride", stride, 1)
+    require("dilation", dilation, 1)
+    if weight.extents[2:] == (1, 1) and groups == 1:
+        require("padding", padding, 0, "same", "valid")
+        return _linear(x, weight, bias, axes="bchw")
+    require("kernel size", weight.extents[2:], 7)
+    require("padding", padding, 3, "same")
+    if x.axes != "bchw" or weight.extents[:2] != (groups, 1):
+        raise Unsupported("has a 7×7 convolution that is not depthwise")
+    return x.then("depthwise", x.formula, weight.formula, _parameter("convolution", "bias", bias))
+
+
+def _layer_norm(
+    x: Symbol, normalized_shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Symbol:
+    if not x.axes.endswith("c") or len(normalized_shape) != 1:
+        raise Unsupported("normalises over other axes than the channels")
+    affine = [
+        _parameter("LayerNorm", *named, tuple(normalized_shape))
+        for named in (("weight", weight), ("bias", bias))
+    ]
+    return x.then("layer_norm", x.formula, *affine, float(eps))
+
+
+def _reduce(name: str, x: Symbol, dim: Any, keepdim: bool) -> Symbol:
+    dims = dim if isinstance(dim, Sequence) else [dim]
+    if dim is None or not keepdim:
+        raise Unsupported(f"takes a {name} that drops axes")
+    return x.then(f"{name}_{''.join(sorted(x.axes[axis] for axis in dims))}", x.formula)
+
+
+def _norm(x: Symbol, p: Any = 2, dim: Any = None, keepdim: bool = False, **others: Any) -> Symbol:
+    if others.pop("ord", p) not in (2, "fro") or any(value is not None for value in others.values()):
+        raise Unsupported("takes another norm than the Euclidean one")
+    return _reduce("norm", x, dim, keepdim)
+
+
+def _dropout(x: Symbol, p: float = 0.5, training: bool = True, inplace: bool = False) -> Symbol:
+    if p != 0:
+        raise Unsupported(f"has dropout with p = {p}")
+    return x
+
+
+def _to(x: Symbol, dtype: Any) -> Symbol:
+    if dtype is not _SOME_DTYPE:
+        raise Unsupported(f"converts a tensor to {dtype}")
+    return x.then("cast", x.formula)
+
+
+_OPERATIONS: dict[str, Callable[..., Symbol]] = {
+    "add": lambda a, b: _elementwise("add", a, b),
+    "addcmul": lambda a, b, c: _elementwise("add", a, _elementwise("mul", b, c)),
+    "contiguous": lambda x, memory_format=None: x,
+    "conv2d": _conv2d,
+    "div": lambda a, b: _elementwise("div", a, b),
+    "dropout": _dropout,
+    "erf": lambda x: _elementwise("erf", x),
+    "float": lambda x: x.then("cast", x.formula),
+    "gelu": lambda x, approximate="none": x.then(f"gelu_{approximate}", x.formula),
+    "layer_norm": _layer_norm,
+    "linalg_vector_norm": _norm,
+    "linear": _linear,
+    "mean": lambda x, dim=None, keepdim=False: _reduce("mean", x, dim, keepdim),
+    "mul": lambda a, b: _elementwise("mul", a, b),
+    "norm": _norm,
+    "permute": _permute,
+    "pow": lambda a, b: _elementwise("pow", a, b),
+    "reshape": _reshape,
+    "sqrt": lambda x: _elementwise("sqrt", x),
+    "tanh": lambda x: _elementwise("tanh", x),
+    "to": _to,
+    "view": _reshape,
+}
+
+
+def _operation(name: str) -> Callable[..., Symbol]:
+    if name not in _OPERATIONS:
+        raise Unsupported(f"uses `{name}`, which is no part of a ConvNeXt block")
+    return _OPERATIONS[name]

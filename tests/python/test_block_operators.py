@@ -1,0 +1,87 @@
+import pytest
+import torch
+from blocks import (
+    assert_close,
+    image,
+)
+
+from nearlight import _block_ops
+from nearlight._block_calls import PARAMETERS, Settings
+
+C, K = 8, 16
+SHAPES = (C, 1, 7, 7), (C,), (C,), (C,), (K, C, 1, 1), (K,), (1, 1, 1, K), (K,), (C, K), (C,), (C, 1, 1)
+operators = torch.ops.nearlight
+
+
+def make_arguments(device, *, absent=(), branch_dtype=torch.float32, x=None):
+    torch.manual_seed(0)
+    parameters = {
+        n: torch.randn(shape, device=device) / 3 for n, shape in zip(PARAMETERS, SHAPES, strict=True)
+    }
+    tensors = {"x": image((2, C, 3, 5), device) if x is None else x, **parameters}
+    arguments = {name: tensor.requires_grad_() for name, tensor in tensors.items()}
+    arguments["sample_scale"] = torch.tensor([1.5, 0.5], device=device)
+    return arguments | dict.fromkeys(absent) | Settings(branch_dtype, "erf", 1e-6, 1e-6)._asdict()
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("name", ["convnext_forward", "convnext_inference", "convnext_backward"])
+def test_opcheck(device, name, version):
+    dtype = (
+        torch.bfloat16
+        if device.type == "cuda" and version == "v2" and "inference" not in name
+        else torch.float32
+    )
+    if version == "v1":
+        sliced = image((2, C, 3, 10), device, memory_format=torch.contiguous_format)[..., ::2]
+        arguments = make_arguments(device, absent=("grn_weight", "grn_bias", "sample_scale"), x=sliced)
+    else:
+        arguments = make_arguments(device, absent=("layer_scale",), branch_dtype=dtype)
+    values = list(arguments.values())
+    if name == "convnext_backward":
+        values = [value.detach() if torch.is_tensor(value) else value for value in values]
+        y, *saved, global_norm = operators.convnext_forward(*values)
+        values = [torch.randn_like(y), *saved, global_norm if version == "v2" else None, *values]
+    outcomes = torch.library.opcheck(getattr(operators, name).default, tuple(values))
+    assert set(outcomes.values()) == {"SUCCESS"}
+
+
+def test_every_input_of_both_operators_has_its_gradient(device):
+    arguments = list(make_arguments(device).values())
+    tensors, settings = arguments[:-4], Settings(*arguments[-4:])
+    for wanted in (tensors[:-1], [tensors[-1]]):
+        wanted[-1].requires_grad_()
+        outputs = (
+            _block_ops.plain_block(tensors[0], tensors[1:-1], tensors[-1], settings),
+            operators.convnext_forward(*arguments)[0],
+            operators.convnext_inference(*arguments),
+        )
+        expected, *others = (dict(enumerate(torch.autograd.grad(y.square().sum(), wanted))) for y in outputs)
+        for gradients in others:
+            assert_close(gradients, expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "words"),
+    [
+        (lambda a: {"x": a["x"][0]}, ValueError, r"x must have shape \[B, C, H, W\]"),
+        (
+            lambda a: {"x": a["x"].double()},
+            TypeError,
+            "x must be float32, bfloat16 or float16, but is float64",
+        ),
+        (lambda a: {"norm_bias": a["expand_bias"]}, ValueError, "norm_bias must have shape"),
+        (lambda a: {"project_weight": a["project_weight"].t()}, ValueError, "project_weight must have shape"),
+        (lambda a: {"dwconv_bias": a["dwconv_bias"].half()}, ValueError, "dwconv_bias must be float32"),
+        (lambda a: {"grn_bias": None}, ValueError, "grn_bias must be given"),
+        (lambda a: {"sample_scale": a["norm_bias"]}, ValueError, "sample_scale must have shape"),
+        (lambda a: {"gelu": "quick"}, ValueError, "gelu must be 'erf' or 'tanh'"),
+        (lambda a: {"norm_eps": 0.0}, ValueError, "norm_eps must be positive"),
+        (lambda a: {"grn_eps": -1.0}, ValueError, "grn_eps must be"),
+    ],
+)
+def test_a_bad_argument_is_named(device, change, kind, words):
+    arguments = make_arguments(device)
+    operators.convnext_forward(**arguments)
+    with pytest.raises(kind, match=words):
+        operators.convnext_forward(**arguments | change(arguments))

@@ -1,0 +1,100 @@
+import pytest
+import torch
+from blocks import (
+    FAMILIES,
+    MetaStyleBlock,
+    assert_same_bits,
+    error,
+    image,
+    pair,
+    small_model,
+    step,
+)
+from torch._dynamo.backends.common import aot_autograd
+from torch.utils.checkpoint import checkpoint
+
+import nearlight
+
+SHAPE = (4, 16, 6, 5)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+class Recorder:
+    """A back end that runs the graphs as they are, and keeps the names of Nearlight's operators in each."""
+
+    def __init__(self):
+        self.graphs = []
+        self.backend = aot_autograd(fw_compiler=self.record)
+
+    def record(self, graph, inputs):
+        targets = [str(node.target).split(".") for node in graph.graph.nodes]
+        self.graphs.append([target[1] for target in targets if target[0] == "nearlight"])
+        return torch._functorch.aot_autograd.make_boxed_func(graph)
+
+
+def branch_dtype(device):
+    return torch.bfloat16 if device.type == "cuda" else None
+
+
+@pytest.mark.parametrize("family", ["timm_v2_conv", "transformers_v2", "torchvision"])
+def test_one_graph_holds_the_operators(device, family):
+    _, patched = pair(FAMILIES[family](16, 0.3), device)
+    recorder, x, dtype = Recorder(), image(SHAPE, device), branch_dtype(device)
+    compiled = torch.compile(patched, fullgraph=True, backend=recorder.backend)
+    assert_same_bits(step(patched, x, dtype=dtype, call=compiled), step(patched, x, dtype=dtype, fused=True))
+    patched.eval()
+    with torch.no_grad():
+        assert torch.equal(compiled(x), patched(x))
+    assert recorder.graphs == [["convnext_forward"], ["convnext_backward"], ["convnext_inference"]]
+
+
+def test_dynamic_shapes_compile_once(device):
+    _, patched = pair(MetaStyleBlock(16), device)
+    recorder = Recorder()
+    compiled = torch.compile(patched, fullgraph=True, dynamic=True, backend=recorder.backend)
+    for shape in (SHAPE, (3, 16, 9, 7)):
+        x = image(shape, device)
+        assert_same_bits(step(patched, x, call=compiled), step(patched, x))
+    assert recorder.graphs == [["convnext_forward"], ["convnext_backward"]]
+
+
+def test_checkpointing_inside_the_graph(device):
+    _, patched = pair(MetaStyleBlock(16), device)
+    compiled = torch.compile(
+        lambda x: checkpoint(patched, x, use_reentrant=False), fullgraph=True, backend="aot_eager"
+    )
+    x = image(SHAPE, device)
+    assert_same_bits(step(patched, x, call=compiled), step(patched, x))
+
+
+def test_changes_after_compiling_take_effect():
+    device = torch.device("cpu")
+    original, patched = pair(MetaStyleBlock(16), device)
+    recorder, x = Recorder(), image(SHAPE, device)
+    compiled = torch.compile(patched, fullgraph=True, backend=recorder.backend)
+
+    def check(operators):
+        with torch.no_grad():
+            assert error(compiled(x), original(x)) < 2e-5
+        assert recorder.graphs.pop() == operators
+
+    check(["convnext_inference"])
+    original.norm.eps = patched.norm.eps = 0.5
+    check([])
+    nearlight.patch(patched)
+    check(["convnext_inference"])
+    original.act = patched.act = torch.nn.ReLU()
+    check([])
+
+
+def test_inductor(device):
+    _, patched = pair(small_model().to(memory_format=torch.channels_last), device)
+    patched = patched[1:]
+    x, dtype = image(SHAPE, device), branch_dtype(device)
+    results = step(patched, x, dtype=dtype, call=torch.compile(patched, fullgraph=True))
+    assert_same_bits(results, step(patched, x, dtype=dtype))
+    assert all(parameter.grad.stride() == parameter.stride() for parameter in patched.parameters())

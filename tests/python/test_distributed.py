@@ -1,0 +1,107 @@
+"""Each test starts this file once for every rank. The ranks meet through a file and talk over loopback."""
+
+import os
+import subprocess
+import sys
+import warnings
+
+import torch
+import torch.distributed as distributed
+from blocks import (
+    assert_close,
+    exact_step,
+    image,
+    is_fused,
+    patched_copy,
+    randomise,
+    small_model,
+    step,
+)
+
+import nearlight
+
+
+def run_ranks(check, device, ranks, folder):
+    environment = {
+        **os.environ,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+    }
+    environment["PYTHONPATH"] = os.path.dirname(nearlight.__path__[0])
+    command = [sys.executable, __file__, check.__name__, str(device), str(folder / "store"), str(ranks)]
+    processes = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(ranks)]
+    try:
+        assert [process.wait(timeout=300) for process in processes] == [0] * ranks
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def make_case(device):
+    """A model, this rank's input, and the gradients averaged over all ranks' inputs."""
+    model = randomise(small_model()).to(device, memory_format=torch.channels_last)
+    inputs = [image((2, 16, 6, 5), device, seed=rank) for rank in range(distributed.get_world_size())]
+    steps = [exact_step(model, x) for x in inputs]
+    means = {name: sum(s[name] for s in steps) / len(steps) for name, _ in model.named_parameters()}
+    return model, inputs[distributed.get_rank()], means
+
+
+def check_ddp(device):
+    original, x, expected = make_case(device)
+    for as_bucket_view in (False, True):
+        model = patched_copy(original)
+        wrapped = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=as_bucket_view)
+        for _ in range(3):  # DDP rebuilds its buckets after the first step
+            step(model, x, call=wrapped, fused=True)
+            assert_close({name: parameter.grad for name, parameter in model.named_parameters()}, expected)
+
+
+def check_fsdp2(device):
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = distributed.init_device_mesh(device.type, (distributed.get_world_size(),))
+    for patch_first in (True, False):
+        model, x, expected = make_case(device)
+        model = model.to(memory_format=torch.contiguous_format)
+        if patch_first:
+            nearlight.patch(model)
+        for module in (model[1], model[2], model):
+            fully_shard(module, mesh=mesh)
+        if not patch_first:
+            assert nearlight.patch(model).patched == ["1", "2"]
+        seen = []
+        for block in (model[1], model[2]):
+            block.register_forward_hook(lambda _, x, y, seen=seen: seen.append(is_fused(y)), prepend=True)
+        for is_patched in (True, True, False):
+            if not is_patched:
+                assert nearlight.unpatch(model) == ["1", "2"]
+            step(model, x)
+            assert_close({name: p.grad.full_tensor() for name, p in model.named_parameters()}, expected)
+            assert seen[-2:] == [is_patched] * 2
+
+
+def test_ddp_averages_gradients_without_a_stride_warning(device, tmp_path, capfd):
+    run_ranks(check_ddp, device, 2, tmp_path)
+    assert "strides" not in capfd.readouterr().err
+
+
+def test_fsdp2_before_or_after_patching(device, tmp_path):
+    run_ranks(check_fsdp2, device, 1 if device.type == "cuda" else 2, tmp_path)
+
+
+def main(check, device, store, ranks, rank):
+    warnings.filterwarnings("error", message=".*strides.*")
+    torch.backends.cudnn.allow_tf32 = False
+    device = torch.device(device)
+    back_end = "nccl" if device.type == "cuda" and ranks == "1" else "gloo"  # NCCL wants a GPU for each rank
+    distributed.init_process_group(
+        back_end, init_method=f"file://{store}", rank=int(rank), world_size=int(ranks)
+    )
+    globals()[check](device)
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
