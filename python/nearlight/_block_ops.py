@@ -197,5 +197,5 @@ def block(x: torch.Tensor, parameters: Tensors, scale: torch.Tensor | None, sett
             return torch.ops.nearlight.convnext_forward(x, *parameters, scale, *settings)[0]
         return torch.ops.nearlight.convnext_inference(x, *parameters, scale, *settings)
     if trains:
-        return ConvNeXtBlock.apply(settings, calls.readable(x), *parameters, scale)
+        return ConvNeXtBlock.apply(settings, calls.readable(x), *parameters, scale)  # type: ignore[no-untyped-call]
     return calls.forward(x, parameters, scale, settings, save=False)[0]

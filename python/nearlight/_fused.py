@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 from nearlight import _block_ops, _library
 from nearlight._block_calls import Settings
@@ -43,7 +43,7 @@ def _wants_original() -> bool:
     """Whether something is at work that must see PyTorch's own operators or the block's layers."""
     return bool(
         getattr(torch.compiler, "_is_exporting_flag", False)
-        or torch.jit.is_tracing()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or _every_module._global_forward_hooks
@@ -135,8 +135,13 @@ class Fused:
                 return y
         return super().forward(*args, **kwargs)  # type: ignore[misc]
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(
+            "TorchScript cannot hold Nearlight's blocks: use torch.export, or nearlight.unpatch first"
+        )
+
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())  # type: ignore[call-overload]
+        state: dict[str, Any] = dict(super().__getstate__())  # type: ignore[call-overload]
         state[ATTRIBUTE] = ATTRIBUTE in state
         return state
 

@@ -89,7 +89,7 @@ def patch(model: torch.nn.Module) -> PatchReport:
                 _restore(block)
             continue
         if not isinstance(block, Fused):
-            block.__class__ = _patched_class(type(block))
+            block.__class__ = _patched_class(block.__class__)
         report.patched.append(name)
     return report
 

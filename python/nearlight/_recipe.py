@@ -19,7 +19,7 @@ class Layer(NamedTuple):
 
     parent: int
     name: str
-    kind: type
+    kind: type[Module]
     forward: Any
     children: int
     values: tuple[tuple[str, Any], ...]  # attributes that must stay equal

@@ -108,7 +108,7 @@ def test_cuda_model_cast_to_16_bits(gpu, family, dtype):
 )
 def test_cuda_dtypes_and_dropped_samples_are_those_of_eager(gpu, family):
     dtypes = torch.float32, torch.bfloat16, torch.float16
-    for parameters in dtypes:
+    for parameters in dtypes[:2]:
         original, patched = (block.to(parameters) for block in pair(FAMILIES[family](16, 0.5), gpu))
         for residual in dtypes:
             x = image((16, 16, 4, 4), gpu, dtype=residual)

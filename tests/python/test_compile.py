@@ -91,6 +91,15 @@ def test_changes_after_compiling_take_effect():
     check([])
 
 
+def test_blocks_that_fall_back_compile_too():
+    device = torch.device("cpu")
+    original, patched = pair(MetaStyleBlock(16), device)
+    x, compiled = image(SHAPE, device), torch.compile(patched, fullgraph=True, backend="eager")
+    assert_same_bits(
+        step(patched, x, dtype=torch.bfloat16, call=compiled), step(original, x, dtype=torch.bfloat16)
+    )
+
+
 def test_inductor(device):
     _, patched = pair(small_model().to(memory_format=torch.channels_last), device)
     patched = patched[1:]

@@ -156,6 +156,8 @@ def test_tracers_see_the_original_block(device):
     for traced in (torch.jit.trace(patched, image(SHAPE, device, seed=2)), torch.fx.symbolic_trace(patched)):
         assert not is_fused(traced(x))
         torch.testing.assert_close(traced(x), original(x))
+    with pytest.raises(RuntimeError, match="unpatch first"):
+        torch.jit.script(patched)
 
 
 def test_cuda_grad_scaler_skips_an_overflow_and_then_steps(gpu):

@@ -1,0 +1,170 @@
+"""One process of convnext_training.py: it compiles, says so, and then measures when it is told to."""
+
+import argparse
+import contextlib
+import fcntl
+import gc
+import statistics
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import timm
+import torch
+from timm.models.convnext import ConvNeXtBlock
+from torch._dynamo.callback import callback_handler
+from training_cases import Case
+
+import nearlight
+from nearlight._block_calls import force_gpu_variant
+
+WARM_UP_STEPS = 3
+ROUNDS = 5
+
+
+class Run:
+    """A case in one mode. Between `prepare` and `measure` it holds its parameters and nothing else."""
+
+    def __init__(self, case: Case, mode: str, device: torch.device) -> None:
+        self.case, self.device = case, device
+        torch.manual_seed(0)
+        with device:
+            model: Any = (
+                timm.create_model(case.model)
+                if case.model
+                else ConvNeXtBlock(case.channels, use_grn=True, ls_init_value=None)
+            )
+        self.model = model.to(memory_format=torch.channels_last).train(case.trains)
+        for name, parameter in model.named_parameters():
+            if "grn" in name:  # which starts as the identity
+                torch.nn.init.normal_(parameter, std=0.1)
+        if "patched" in mode and (report := nearlight.patch(model)).skipped:
+            raise RuntimeError(str(report))
+        self.call = torch.compile(model, fullgraph=True, dynamic=False) if "compiled" in mode else model
+
+    def make_step(self) -> Callable[[], None]:
+        case, parameters = self.case, list(self.model.parameters())
+        dtype = torch.bfloat16 if case.half_input else torch.float32
+        x = torch.randn(
+            case.batch, case.side, case.side, case.channels, dtype=dtype, device=self.device
+        ).permute(0, 3, 1, 2)
+        x.requires_grad_(case.trains and not case.model)
+        target = torch.randint(1000, (case.batch,), device=self.device) if case.model else torch.randn_like(x)
+
+        def step() -> None:
+            for tensor in (x, *parameters):
+                tensor.grad = None
+            with (
+                torch.set_grad_enabled(case.trains),
+                torch.autocast(self.device.type, torch.bfloat16, case.autocast),
+            ):
+                y = self.call(x)
+            if case.model:
+                torch.nn.functional.cross_entropy(y.float(), target).backward()
+            elif case.trains:
+                y.backward(target)
+
+        return step
+
+    def prepare(self) -> None:
+        self.make_step()()
+        self.release()
+
+    def release(self) -> None:
+        self.wait()
+        self.model.zero_grad()
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    def wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+
+    def time_steps(self, step: Callable[[], None], count: int) -> tuple[float, float]:
+        """Milliseconds a step until the host has issued them all, and until the device is done."""
+        self.wait()
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        issued = time.perf_counter()
+        self.wait()
+        return (issued - start) * 1e3 / count, (time.perf_counter() - start) * 1e3 / count
+
+    def measure(self, seconds: float, *, profile: bool) -> dict[str, Any]:
+        step, on_gpu = self.make_step(), self.device.type == "cuda"
+        self.time_steps(step, WARM_UP_STEPS)
+        if on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        singles = [self.time_steps(step, 1) for _ in range(WARM_UP_STEPS)]
+        count = max(2, round(seconds * 1e3 / ROUNDS / min(ms for _, ms in singles)))
+        rounds = [self.time_steps(step, count)[1] for _ in range(ROUNDS)]
+        return {
+            "ms": statistics.median(rounds),
+            "rounds_ms": rounds,
+            "host_ms": min(host for host, _ in singles),
+            "peak_mib": torch.cuda.max_memory_allocated() / 2**20 if on_gpu else None,
+            **({"kernels": self.profile(step)} if profile else {}),
+        }
+
+    def profile(self, step: Callable[[], None]) -> list[dict[str, Any]]:
+        with torch.profiler.profile(acc_events=True) as profiler:
+            self.time_steps(step, WARM_UP_STEPS)
+        kernels = [
+            {
+                "name": event.key,
+                "calls": event.count // WARM_UP_STEPS,
+                "us": event.device_time_total / WARM_UP_STEPS,
+            }
+            for event in profiler.key_averages()
+            if event.device_type == torch._C._autograd.DeviceType.CUDA
+        ]
+        return sorted(kernels, key=lambda kernel: -kernel["us"])
+
+
+def compile_run(case: Case, mode: str, device: torch.device, lock_path: str) -> Run:
+    """Compiles beside the others. The first step tunes kernels and takes memory, so it waits its turn."""
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+    with open(lock_path, "w") as lock:
+
+        def take_turn(_: object) -> None:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+
+        callback_handler.register_end_callback(take_turn)
+        run = Run(case, mode, device)
+        run.prepare()
+        callback_handler.remove_end_callback(take_turn)
+    return run
+
+
+def describe(device: torch.device) -> dict[str, str]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    return {
+        "device": name,
+        "torch": str(torch.__version__),
+        "timm": timm.__version__,
+        "nearlight": nearlight.__version__,
+    }
+
+
+def serve(
+    pipe: Connection, to_compile: tuple[Case, str] | None, options: argparse.Namespace, lock_path: str
+) -> None:
+    device = torch.device(options.device)
+    torch.backends.cudnn.benchmark = True
+    force_gpu_variant(options.variant)
+    compiled = None if to_compile is None else compile_run(*to_compile, device, lock_path)
+    pipe.send(describe(device))
+    with contextlib.suppress(EOFError):
+        while True:
+            case, mode = pipe.recv()
+            try:
+                result = (compiled or Run(case, mode, device)).measure(
+                    options.seconds, profile=options.profile and "patched" in mode
+                )
+            except (RuntimeError, ValueError) as error:
+                result = {"error": f"{type(error).__name__}: {error}"}
+            gc.collect()
+            if device.type == "cuda":
+                torch.cuda.empty_cache()
+            pipe.send(result)

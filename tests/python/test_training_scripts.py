@@ -1,0 +1,61 @@
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nearlight
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments):
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.path.dirname(nearlight.__path__[0]),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600
+    )
+
+
+def test_the_example_trains_alike_with_and_without_the_patch():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    example = (
+        "examples/finetune.py --device cpu --model convnextv2_atto --size 32 --batch 2 --steps 2 --warm-up 1"
+    )
+    done = python(*launcher.split(), *example.split())
+    assert done.returncode == 0, done.stderr
+    assert "patched 12 of 12" in done.stdout
+    original, patched = map(float, re.findall(r"loss ([\d.]+), \d+ images/s", done.stdout))
+    assert patched == pytest.approx(original, rel=1e-3)
+
+
+def test_the_benchmark_reports_each_run(tmp_path):
+    file = tmp_path / "results.json"
+    done = python(
+        "benchmarks/convnext_training.py",
+        "toy",
+        "--device=cpu",
+        "--no-compile",
+        "--seconds=0",
+        f"--json={file}",
+    )
+    assert done.returncode == 0, done.stderr
+    results = json.loads(file.read_text())["results"]
+    runs = [("toy-model", "eager"), ("toy-model", "patched"), ("toy-block", "patched")]
+    assert [(result["case"], result["mode"]) for result in results] == runs
+    assert all(f"{result['ms']:.3f}" in done.stdout for result in results)
+
+
+def test_the_benchmark_names_an_unknown_case():
+    done = python("benchmarks/convnext_training.py", "resnet")
+    assert done.returncode == 2
+    assert "no case or group is called 'resnet'" in done.stderr
