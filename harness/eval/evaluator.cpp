@@ -67,8 +67,10 @@ class CaseRunner {
   [[nodiscard]] Checks check_last_call() const {
     Checks checks;
     for (std::size_t index = 0; index < spec_->outputs.size(); ++index) {
-      checks.push_back(checker_.check(spec_->outputs[index].name, outputs_.view(index), expected_.view(index),
-                                      spec_->gate));
+      const ArgumentSpec& output = spec_->outputs[index];
+      Gate gate = spec_->gate;
+      if (output.limit) gate.relative_l2 = output.limit;
+      checks.push_back(checker_.check(output.name, outputs_.view(index), expected_.view(index), gate));
     }
     return checks;
   }

@@ -13,8 +13,8 @@ namespace nearlight::harness {
 
 /// Row-major `c[rows, columns] = a·b` on the current GPU. Sums are float32, or float64 for float64 operands,
 /// and operands are never rounded to TF32.
-inline void cublas_gemm(cudaDataType type, int rows, int columns, int depth, GemmOperand a, GemmOperand b,
-                        void* c, cudaStream_t stream) {
+inline void cublas_gemm(cudaDataType type, cudaDataType c_type, int rows, int columns, int depth,
+                        GemmOperand a, GemmOperand b, void* c, cudaStream_t stream) {
   // The header overloads cublasGemmEx, so decltype cannot name it.
   using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
                               const void*, const void*, cudaDataType, int, const void*, cudaDataType, int,
@@ -44,9 +44,15 @@ inline void cublas_gemm(cudaDataType type, int rows, int columns, int depth, Gem
   // cuBLAS is column-major, so ask for cᵀ = bᵀ·aᵀ.
   check(gemm(handle, operation(b), operation(a), columns, rows, depth,
              wide ? static_cast<const void*>(&wide_one) : &one, b.data, type, b.row_stride, a.data, type,
-             a.row_stride, &zero, c, type, columns, wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+             a.row_stride, &zero, c, c_type, columns, wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
              CUBLAS_GEMM_DEFAULT),
         "multiplying matrices");
+}
+
+/// With `c` of the operands' type.
+inline void cublas_gemm(cudaDataType type, int rows, int columns, int depth, GemmOperand a, GemmOperand b,
+                        void* c, cudaStream_t stream) {
+  cublas_gemm(type, type, rows, columns, depth, a, b, c, stream);
 }
 
 }  // namespace nearlight::harness

@@ -74,7 +74,8 @@ ArgumentSpec read_argument(const TomlField& field, const Axes& axes) {
     if (spec.dtype == DType::i64 && std::abs(*spec.scalar) >= 0x1p53) value->fail("must be below 2^53");
     return spec;
   }
-  field.allow_only({"name", "dtype", "shape", "order"});
+  field.allow_only({"name", "dtype", "shape", "order", "limit"});
+  if (const auto limit = field.find("limit")) spec.limit = read_non_negative(*limit);
   spec.shape = read_shape(field.at("shape"), axes);
   const auto order = field.find("order");
   spec.strides = order ? read_strides(*order, spec.shape) : row_major_strides(spec.shape);
@@ -135,6 +136,15 @@ Gate read_gate(const TomlField& field, const TomlField& of_case) {
   return gate;
 }
 
+void check_own_limits(const TomlField& kernel, const Gate& gate) {
+  for (const TomlField& item : kernel.at("inputs").items()) {
+    if (const auto limit = item.find("limit")) limit->fail("only an output has a limit");
+  }
+  for (const TomlField& item : kernel.at("outputs").items()) {
+    if (item.find("limit") && !gate.relative_l2) item.at("limit").fail("needs a relative_l2 gate");
+  }
+}
+
 PublishedTimes read_published(const TomlField& field) {
   field.allow_only({"baseline_us", "bound_us"});
   PublishedTimes times;
@@ -167,6 +177,7 @@ Case read_case(const TomlField& field, const TomlField& kernel) {
   result.bytes = read_extent(kernel.at("bytes"), result.axes);
   if (const auto flops = kernel.find("flops")) result.flops = read_extent(*flops, result.axes);
   result.gate = read_gate(kernel.at("gate"), field);
+  check_own_limits(kernel, result.gate);
   return result;
 }
 

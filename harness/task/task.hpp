@@ -20,6 +20,7 @@ struct ArgumentSpec {
   Dims shape{};
   Dims strides{};
   std::optional<double> scalar{};
+  std::optional<double> limit{};  ///< an output's own, in place of the relative L2 gate's
 };
 
 /// Somebody else's times for a case, on the device that `Task::published_by` names.

@@ -57,6 +57,15 @@ TEST(TaskFile, ResolvesEachCase) {
   EXPECT_FALSE(second.timed);
 }
 
+TEST(TaskFile, GivesAnOutputALimitOfItsOwn) {
+  EXPECT_FALSE(load().cases[0].outputs[0].limit);
+  std::string text(kTask);
+  text.insert(text.find("name = \"y\""), "limit = 2e-3, ");
+  EXPECT_EQ(load("", "", text).cases[0].outputs[0].limit, 2e-3);
+  EXPECT_THAT([&] { load("\"relative_l2\", limit = 1e-3", "\"exact\"", text); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("task.toml:8: limit: needs a relative_l2 gate")));
+}
+
 TEST(TaskFile, ReadsAsWindowsSavesIt) {
   std::string text = "\xEF\xBB\xBF";
   for (const char letter : kTask) text += letter == '\n' ? "\r\n" : std::string(1, letter);
@@ -75,6 +84,7 @@ TEST(TaskFile, NamesTheLineAndCauseOfAFault) {
       {"N = 7", "N = 9223372036854775807", "task.toml:6: shape: has over 2^40 elements"},
       {"0.5", "\"half\"", "task.toml:7: value: expected a number"},
       {"\"y\"", "\"x\"", "task.toml:8: outputs: two arguments are named 'x'"},
+      {"order", "limit = 1, order", "task.toml:6: limit: only an output has a limit"},
       {"limit", "limt", "task.toml:10: limt: unknown key"},
       {"1e-3", "nan", "task.toml:10: limit: expected a finite number"},
       {"atol = 1,", "", "task.toml:11: cases: neither this case nor"},
