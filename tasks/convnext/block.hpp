@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 #include <type_traits>
 
 #include "kit/executor.hpp"
@@ -10,9 +11,11 @@
 
 namespace nearlight::tasks::convnext {
 
+using kit::Bfloat16;
 using kit::Executor;
 using kit::Index;
 using kit::Matrix;
+using kit::RealOf;
 using kit::Transpose;
 
 inline constexpr int kFilter = 7;
@@ -42,10 +45,42 @@ struct Image {
   }
 };
 
+/// Loops over images in which neighbouring threads touch neighbours in memory.
+template <bool ChannelsLast>
+struct Layout {
+  /// For body(b, j, k), whose element is token(j, k) and channel(j, k).
+  static kit::Extent each_element(const Shape& shape) {
+    if (ChannelsLast) return {shape.batch, shape.tokens(), shape.channels};
+    return {shape.batch, shape.channels, shape.tokens()};
+  }
+  static constexpr Index token(Index j, Index k) { return ChannelsLast ? j : k; }
+  static constexpr Index channel(Index j, Index k) { return ChannelsLast ? k : j; }
+
+  /// For a sum of term(i, row, k) over each channel i + k.
+  static kit::Extent per_channel(const Shape& shape) {
+    if (ChannelsLast) return {1, shape.rows(), shape.channels};
+    return {shape.channels, shape.rows(), 1};
+  }
+
+  template <typename T>
+  static Image<T> image(T* data, const Shape& shape) {
+    return {data, shape.channels * shape.tokens(), ChannelsLast ? shape.channels : 1,
+            ChannelsLast ? 1 : shape.tokens()};
+  }
+};
+using Nchw = Layout<false>;
+using Nhwc = Layout<true>;
+
+template <typename T>
+constexpr DType dtype_of() {
+  if (std::is_same_v<T, Bfloat16>) return DType::bf16;
+  return std::is_same_v<T, double> ? DType::f64 : DType::f32;
+}
+
 /// The elements of a dense tensor, once its dtype and size are known to be what the code will touch.
 template <typename T>
 T* elements(const TensorView& tensor, Index count) {
-  if (tensor.dtype != (std::is_same_v<T, double> ? DType::f64 : DType::f32) || tensor.elements() != count) {
+  if (tensor.dtype != dtype_of<T>() || tensor.elements() != count) {
     throw InvalidArgument("a " + std::string(name_of(tensor.dtype)) + " tensor of shape " +
                           to_string(tensor.shape) + " does not fit the block");
   }
@@ -78,43 +113,50 @@ Image<T> image_of_bchw(const TensorView& tensor, const Shape& shape) {
   return image_of_bhwc<T>(tensor.permuted({0, 2, 3, 1}), shape);
 }
 
-/// A copy of an image with a row for each token.
-template <typename Real>
-Matrix<Real> token_rows(Executor& run, const Shape& shape, Image<float> image) {
-  const Matrix<Real> rows = run.matrix<Real>(shape.rows(), shape.channels);
+/// An image with a row for each token: a copy, unless it has that form and type already.
+template <typename T, typename Given>
+Matrix<T> token_rows(Executor& run, const Shape& shape, Image<Given> image) {
+  if constexpr (std::is_same_v<T, Given>) {
+    if (image.channel_stride == 1 && image.token_stride == shape.channels &&
+        image.sample_stride == shape.tokens() * shape.channels) {
+      return {image.data, shape.rows(), shape.channels};
+    }
+  }
+  const Matrix<T> rows = run.matrix<T>(shape.rows(), shape.channels);
   run.for_each(
       {shape.batch, shape.tokens(), shape.channels},
       NEARLIGHT_LAMBDA(Index b, Index t, Index c) { rows((b * shape.tokens()) + t, c) = image(b, t, c); });
   return rows;
 }
 
-inline Matrix<double> widened(Executor& run, Matrix<float> narrow) {
-  const Matrix<double> wide = run.matrix<double>(narrow.rows, narrow.columns);
+template <typename T>
+Matrix<T> converted(Executor& run, Matrix<float> given) {
+  const Matrix<T> made = run.matrix<T>(given.rows, given.columns);
   run.for_each(
-      {1, narrow.rows, narrow.columns},
-      NEARLIGHT_LAMBDA(Index, Index i, Index j) { wide(i, j) = narrow(i, j); });
-  return wide;
+      {1, given.rows, given.columns},
+      NEARLIGHT_LAMBDA(Index, Index i, Index j) { made(i, j) = given(i, j); });
+  return made;
 }
 
-/// `matrix` as a factor of a product in `Real`.
-template <typename Real>
-Matrix<Real> factor(Executor& run, Matrix<float> matrix) {
-  if constexpr (std::is_same_v<Real, double>) {
-    return widened(run, matrix);
-  } else {
+/// `matrix` as a factor of a product in `T`.
+template <typename T>
+Matrix<T> factor(Executor& run, Matrix<float> matrix) {
+  if constexpr (std::is_same_v<T, float>) {
     return matrix;
+  } else {
+    return converted<T>(run, matrix);
   }
 }
 
-template <typename Real>
-void sum_columns(Executor& run, Real* sums, Matrix<Real> matrix) {
+template <typename T>
+void sum_columns(Executor& run, RealOf<T>* sums, Matrix<T> matrix) {
   run.sum(
       sums, {1, matrix.rows, matrix.columns},
       NEARLIGHT_LAMBDA(Index, Index i, Index j) { return matrix(i, j); });
 }
 
-inline void fill_normal(Executor& run, Matrix<float> matrix, kit::Random random, float mean,
-                        float deviation) {
+template <typename T>
+void fill_normal(Executor& run, Matrix<T> matrix, kit::Random random, float mean, float deviation) {
   run.for_each(
       {1, matrix.rows, matrix.columns}, NEARLIGHT_LAMBDA(Index, Index i, Index j) {
         matrix(i, j) = mean + (deviation * random.normal((i * matrix.columns) + j));
@@ -153,5 +195,42 @@ struct Gelu {
     return ((1 + t) + (z * (1 - (t * t)) * kSlope * (1 + (3 * kCubic * z * z)))) / 2;
   }
 };
+
+/// GELU in its exact form.
+template <typename Real>
+struct ErfGelu {
+  static constexpr Real kRootOfHalf = static_cast<Real>(std::numbers::sqrt2 / 2);
+  static constexpr Real kPeak = static_cast<Real>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+
+  NEARLIGHT_HOST_DEVICE static Real value(Real z) { return z * (1 + std::erf(z * kRootOfHalf)) / 2; }
+
+  NEARLIGHT_HOST_DEVICE static Real derivative(Real z) {
+    return ((1 + std::erf(z * kRootOfHalf)) / 2) + (z * kPeak * std::exp(-z * z / 2));
+  }
+};
+
+/// From A = `in.x_gelu`: g = ‖A‖ over a sample, its mean over k, and n = g/(mean + ε).
+template <typename Real, typename In>
+void grn_statistics(Executor& run, const In& in) {
+  const Index batch = in.shape.batch;
+  const Index tokens = in.shape.tokens();
+  const Index hidden = in.shape.hidden;
+  const auto eps = static_cast<Real>(in.eps);
+  const Matrix<Real> g = in.global_features;
+  run.sum(
+      g.data, {batch, tokens, hidden}, NEARLIGHT_LAMBDA(Index b, Index t, Index k) {
+        const Real a = in.x_gelu((b * tokens) + t, k);
+        return a * a;
+      });
+  run.for_each(
+      {1, batch, hidden}, NEARLIGHT_LAMBDA(Index, Index b, Index k) { g(b, k) = std::sqrt(g(b, k)); });
+  run.sum(
+      in.gf_mean.data, {batch, hidden, 1},
+      NEARLIGHT_LAMBDA(Index b, Index k, Index) { return g(b, k) / static_cast<Real>(hidden); });
+  run.for_each(
+      {1, batch, hidden}, NEARLIGHT_LAMBDA(Index, Index b, Index k) {
+        in.norm_features(b, k) = g(b, k) / (in.gf_mean(b, 0) + eps);
+      });
+}
 
 }  // namespace nearlight::tasks::convnext

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
+#include <vector>
 
 #include "kit/primitives.hpp"
 #include "support/blas.hpp"
@@ -36,10 +38,25 @@ void sum_pieces(void* /*stream*/, Real* sums, Extent extent, Index pieces, Add a
   }
 }
 
-template <typename Real>
+template <typename T, typename Product>
 void multiply(void* /*stream*/, int rows, int columns, int depth, harness::GemmOperand a,
-              harness::GemmOperand b, Real* product) {
-  harness::blas_gemm(rows, columns, depth, a, b, product);
+              harness::GemmOperand b, Product* product) {
+  if constexpr (std::is_same_v<T, Bfloat16>) {
+    // BLAS has no bfloat16. Products of widened factors are the same, and a GPU sums them in float32 too.
+    const auto widened = [](harness::GemmOperand operand, Index count) {
+      const auto* narrow = static_cast<const Bfloat16*>(operand.data);
+      return std::vector<float>(narrow, narrow + count);
+    };
+    const std::vector<float> left = widened(a, Index{rows} * depth);
+    const std::vector<float> right = widened(b, Index{depth} * columns);
+    std::vector<float> sums(Index{rows} * columns);
+    a.data = left.data();
+    b.data = right.data();
+    harness::blas_gemm(rows, columns, depth, a, b, sums.data());
+    std::ranges::copy(sums, product);
+  } else {
+    harness::blas_gemm(rows, columns, depth, a, b, product);
+  }
 }
 
 }  // namespace nearlight::kit::backend

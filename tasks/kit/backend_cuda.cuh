@@ -85,11 +85,17 @@ void sum_pieces(void* stream, Real* sums, Extent extent, Index pieces, Add add) 
   check_cuda(cudaGetLastError(), "starting a sum");
 }
 
-template <typename Real>
+template <typename T>
+constexpr cudaDataType cuda_type() {
+  if (std::is_same_v<T, Bfloat16>) return CUDA_R_16BF;
+  return std::is_same_v<T, double> ? CUDA_R_64F : CUDA_R_32F;
+}
+
+template <typename T, typename Product>
 void multiply(void* stream, int rows, int columns, int depth, harness::GemmOperand a, harness::GemmOperand b,
-              Real* product) {
-  harness::cublas_gemm(std::is_same_v<Real, double> ? CUDA_R_64F : CUDA_R_32F, rows, columns, depth, a, b,
-                       product, static_cast<cudaStream_t>(stream));
+              Product* product) {
+  harness::cublas_gemm(cuda_type<T>(), cuda_type<Product>(), rows, columns, depth, a, b, product,
+                       static_cast<cudaStream_t>(stream));
 }
 
 }  // namespace nearlight::kit::backend

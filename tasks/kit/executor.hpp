@@ -73,15 +73,15 @@ class Executor {
       backend::sum_pieces<1>(context_->stream, sums, {1, count, pieces.columns}, 1, AddPiece<Real>{pieces});
   }
 
-  /// product = left·right, with at most one of them transposed.
-  template <typename Real>
-  void multiply(Matrix<Real> product, Matrix<Real> left, Matrix<Real> right,
+  /// product = left·right, with at most one of them transposed. Bfloat16 factors may give a float product.
+  template <typename Product, typename T>
+  void multiply(Matrix<Product> product, Matrix<T> left, Matrix<T> right,
                 Transpose transpose = Transpose::neither) {
     if (context_ == nullptr) return;
     const harness::GemmOperand a{left.data, static_cast<int>(left.columns), transpose == Transpose::left};
     const harness::GemmOperand b{right.data, static_cast<int>(right.columns), transpose == Transpose::right};
-    backend::multiply(context_->stream, static_cast<int>(product.rows), static_cast<int>(product.columns),
-                      static_cast<int>(a.transposed ? left.rows : left.columns), a, b, product.data);
+    backend::multiply<T>(context_->stream, static_cast<int>(product.rows), static_cast<int>(product.columns),
+                         static_cast<int>(a.transposed ? left.rows : left.columns), a, b, product.data);
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/host_device.hpp"
+#include "kit/bfloat16.hpp"
 
 /// Starts a lambda that runs on the device for which the file is being compiled.
 #ifdef __CUDACC__

@@ -81,6 +81,13 @@ def test_without_a_gpu_it_says_so_and_takes_the_small_cases(task):
     assert "7/7 passed" in done.stdout
 
 
+@pytest.mark.parametrize("name", ["convnext-forward", "convnext-train"])
+def test_the_models_tasks_pass_their_small_cases(name, device):
+    done = run("bench", name, "--device", device, "--coverage", "quick", "--seed", "7", hide_gpus=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "3/3 passed (of the task's 11 cases)" in done.stdout
+
+
 def test_a_wrong_solution_exits_1_and_gets_no_time(task, tmp_path):
     shutil.copy(LIB / "libidle_solution.so", task / "solution.cpu.so")
     done = run("bench", task, *SMALLEST, "--json", tmp_path / "run.json")

@@ -1,2 +1,2 @@
-nearlight_test(tasks convnext_backward_test.cpp LIBRARIES nearlight_harness)
+nearlight_test(tasks convnext_backward_test.cpp convnext_model_test.cpp LIBRARIES nearlight_harness)
 add_dependencies(test_tasks nearlight_tasks)

@@ -7,6 +7,11 @@ namespace nearlight::tasks::convnext {
 
 /// What the forward pass was given and what it left.
 struct Inputs {
+  using Images = Nchw;
+  template <typename Real>
+  using Activation = Gelu<Real>;
+  static constexpr bool kTrueGradient = false;
+
   Shape shape;
   Image<float> grad_output, residual, x_dwconv, x_nhwc;
   Matrix<float> mean, var;
@@ -14,13 +19,6 @@ struct Inputs {
   Matrix<float> x_expanded, x_gelu, global_features, gf_mean, norm_features, x_grn_scaled, x_grn;
   Matrix<float> dwconv_weight, layernorm_weight, pwconv1_weight, grn_weight, pwconv2_weight, drop_mask;
   double drop_path_prob, eps;
-};
-
-template <typename Real>
-struct Gradients {
-  Image<Real> x;
-  Matrix<Real> dwconv_weight, dwconv_bias, layernorm_weight, layernorm_bias, pwconv1_weight, pwconv1_bias;
-  Matrix<Real> grn_weight, grn_bias, pwconv2_weight, pwconv2_bias;
 };
 
 inline Shape read_shape(kit::TensorList list) {
@@ -66,24 +64,6 @@ inline Inputs read_inputs(kit::TensorList list) {
           .drop_mask = matrix(b, 1),
           .drop_path_prob = list.next_scalar(),
           .eps = list.next_scalar()};
-}
-
-template <typename Real>
-Gradients<Real> read_gradients(kit::TensorList list, const Shape& shape) {
-  const Index c = shape.channels;
-  const Index k = shape.hidden;
-  const auto matrix = [&](Index rows, Index columns) { return as_matrix<Real>(list.next(), rows, columns); };
-  return {.x = image_of_bchw<Real>(list.next(), shape),
-          .dwconv_weight = matrix(c, kTaps),
-          .dwconv_bias = matrix(1, c),
-          .layernorm_weight = matrix(1, c),
-          .layernorm_bias = matrix(1, c),
-          .pwconv1_weight = matrix(k, c),
-          .pwconv1_bias = matrix(1, k),
-          .grn_weight = matrix(1, k),
-          .grn_bias = matrix(1, k),
-          .pwconv2_weight = matrix(c, k),
-          .pwconv2_bias = matrix(1, c)};
 }
 
 }  // namespace nearlight::tasks::convnext

@@ -65,21 +65,7 @@ void global_response_norm(Executor& run, const Inputs& in) {
   const Index batch = in.shape.batch;
   const Index tokens = in.shape.tokens();
   const Index hidden = in.shape.hidden;
-  const auto eps = static_cast<float>(in.eps);
-  const Matrix<float> g = in.global_features;
-  run.sum(
-      g.data, {batch, tokens, hidden}, NEARLIGHT_LAMBDA(Index b, Index t, Index k) {
-        const float a = in.x_gelu((b * tokens) + t, k);
-        return a * a;
-      });
-  run.for_each({1, batch, hidden}, NEARLIGHT_LAMBDA(Index, Index b, Index k) { g(b, k) = sqrtf(g(b, k)); });
-  run.sum(
-      in.gf_mean.data, {batch, hidden, 1},
-      NEARLIGHT_LAMBDA(Index b, Index k, Index) { return g(b, k) / static_cast<float>(hidden); });
-  run.for_each(
-      {1, batch, hidden}, NEARLIGHT_LAMBDA(Index, Index b, Index k) {
-        in.norm_features(b, k) = g(b, k) / (in.gf_mean(b, 0) + eps);
-      });
+  grn_statistics<float>(run, in);
   run.for_each(
       {batch, tokens, hidden}, NEARLIGHT_LAMBDA(Index b, Index t, Index k) {
         const Index row = (b * tokens) + t;

@@ -1,0 +1,3 @@
+#include "convnext/model_equations.hpp"
+
+NEARLIGHT_EXPORT(nearlight::tasks::convnext::train<nearlight::kit::Bfloat16>)
