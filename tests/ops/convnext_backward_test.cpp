@@ -150,6 +150,15 @@ TEST_F(BackwardOnGpu, IsRightIn16BitTypes) {
   }
 }
 
+// Trained blocks keep most of Z in GELU's negative tail, where an approximation shows most.
+TEST_F(BackwardOnGpu, IsRightInGelusTail) {
+  BlockInputs inputs = random_block({2, 14, 14, 48, 192});
+  for (double& weight : inputs.parameters[kW1]) weight /= 2;
+  std::ranges::fill(inputs.parameters[kB1], -3.0);
+  expect_right_on(Device::cuda(), inputs, {DType::bf16, DType::bf16});
+  expect_right_on(Device::cuda(), inputs, {});
+}
+
 TEST_F(BackwardOnGpu, KeepsATinyLayerScaleFromUnderflowing) {
   const BlockInputs inputs = with_layer_scale(random_block({3, 7, 9, 48, 192}, Gelu::tanh), 1e-6);
   expect_right_on(Device::cuda(), inputs, {DType::f16, DType::f32});

@@ -1,4 +1,4 @@
-// One instruction each, good to about 2⁻²², with subnormals flushed to zero.
+// One instruction each, with subnormals flushed to zero. The first two are good to about 2⁻²².
 #pragma once
 
 namespace nearlight::ptx {
@@ -12,6 +12,13 @@ __device__ inline float exp2_approx(float x) {
 __device__ inline float reciprocal_approx(float x) {
   float result = 0;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// Good to 2⁻¹¹.
+__device__ inline float tanh_approx(float x) {
+  float result = 0;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 

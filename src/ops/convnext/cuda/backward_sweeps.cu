@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(Sweep::kThreads, 4)
                  const Octet z = pair.expanded.unpacked();
 #pragma unroll
                  for (int i = 0; i < Octet::kSize; ++i)
-                   sums[i] = fmaf(grad[i], gelu<Form>(z[i]).value, sums[i]);
+                   sums[i] = fmaf(grad[i], gelu<T, Form>(z[i]).value, sums[i]);
                });
   sweep.store_sums(sums, call.scratch.s_parts);
 }
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(Sweep::kThreads, 3)
                  Octet values = pair.expanded.unpacked();
 #pragma unroll
                  for (int i = 0; i < Octet::kSize; ++i) {
-                   const Activation a = gelu<Form>(values[i]);
+                   const Activation a = gelu<T, Form>(values[i]);
                    grad[i] = expanded_gradient(grad[i], a, response[i], factor[i]);
                    values[i] = a.value * response[i];
                    sums[i] += grad[i];

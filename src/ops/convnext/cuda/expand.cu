@@ -33,7 +33,7 @@ __device__ void store_expanded(const ForwardCall& call, const SampleBlock& block
       for (int j = 0; j < Octet::kSize; ++j) z[j] += bias[j];
       store_octet(
           static_cast<T*>(call.scratch.expanded) + static_cast<std::int64_t>(product.row(i)) * hidden + k, z);
-      if (call.problem.parameters.has_grn()) add_squared_gelu<Form>(sums, rounded_to<T>(z));
+      if (call.problem.parameters.has_grn()) add_squared_gelu<T, Form>(sums, rounded_to<T>(z));
     }
     store_octet(&squares[thread_index() / 4][Product::tile_column(group)], sums);
   }

@@ -18,9 +18,10 @@ __global__ void __launch_bounds__(Sweep::kThreads, 5) square_sums(const __grid_c
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
   Octet sums{};
-  sweep.run<4>(
-      [&](std::int64_t offset) { return PackedOctet<T>::load(call.scratch.expanded, offset); },
-      [&](const PackedOctet<T>& z, std::int64_t /*offset*/) { add_squared_gelu<Form>(sums, z.unpacked()); });
+  sweep.run<4>([&](std::int64_t offset) { return PackedOctet<T>::load(call.scratch.expanded, offset); },
+               [&](const PackedOctet<T>& z, std::int64_t /*offset*/) {
+                 add_squared_gelu<T, Form>(sums, z.unpacked());
+               });
   sweep.store_sums(sums, call.scratch.square_parts);
 }
 
@@ -34,7 +35,8 @@ __global__ void __launch_bounds__(Sweep::kThreads, 5) respond(const __grid_const
                [&](const PackedOctet<T>& z, std::int64_t offset) {
                  Octet values = z.unpacked();
 #pragma unroll
-                 for (int i = 0; i < Octet::kSize; ++i) values[i] = gelu<Form>(values[i]).value * response[i];
+                 for (int i = 0; i < Octet::kSize; ++i)
+                   values[i] = gelu<T, Form>(values[i]).value * response[i];
                  store_octet(static_cast<T*>(call.scratch.responded) + offset, values);
                });
 }

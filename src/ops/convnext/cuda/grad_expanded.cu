@@ -57,7 +57,7 @@ __device__ void store_gradient(const BackwardCall& call, const Product& product)
     Octet gradient = product.result(i);
 #pragma unroll
     for (int j = 0; j < Octet::kSize; ++j) {
-      gradient[j] = expanded_gradient(gradient[j], gelu<Form>(z[j]), response[j], factor[j]);
+      gradient[j] = expanded_gradient(gradient[j], gelu<T, Form>(z[j]), response[j], factor[j]);
     }
     store_operand<T>(call.scratch.grad_expanded, token, k, gradient);
     z = next_z;

@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(SampleProduct<T>::kThreads, kSampleProductConf
                    [&](float2 z, int k) {
                      // Beyond the edge Z is zero, so any κ will do.
                      const float2 factor = load_pair(response + min(k, shape.hidden - 2));
-                     return float2{gelu<Form>(z.x).value * factor.x, gelu<Form>(z.y).value * factor.y};
+                     return float2{gelu<T, Form>(z.x).value * factor.x, gelu<T, Form>(z.y).value * factor.y};
                    });
   if (kIsFloat<T> || call.problem.x.dtype == DType::f32) {
     store_tile<T, float>(call, block, product);

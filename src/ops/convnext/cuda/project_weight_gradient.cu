@@ -44,8 +44,8 @@ __device__ Fragment<T> activate(const std::byte* tokens) {
   for (int half = 0; half < 2; ++half) {
     const float2 even = load(8 * half);
     const float2 odd = load(8 * half + 1);
-    fragment.set_pair(2 * half, gelu<Form>(even.x).value, gelu<Form>(odd.x).value);
-    fragment.set_pair(2 * half + 1, gelu<Form>(even.y).value, gelu<Form>(odd.y).value);
+    fragment.set_pair(2 * half, gelu<T, Form>(even.x).value, gelu<T, Form>(odd.x).value);
+    fragment.set_pair(2 * half + 1, gelu<T, Form>(even.y).value, gelu<T, Form>(odd.y).value);
   }
   return fragment;
 }
