@@ -87,7 +87,7 @@ inline DLTensor to_dltensor(TensorView& view) {
     if (known.dtype == view.dtype) dtype = {known.code, known.bits, 1};
   }
   return {.data = view.data,
-          .device = view.device.is_cuda() ? DLDevice{kDLCUDA, view.device.index} : DLDevice{kDLCPU, 0},
+          .device = {view.device.is_cuda() ? kDLCUDA : kDLCPU, view.device.is_cuda() ? view.device.index : 0},
           .ndim = static_cast<std::int32_t>(view.rank()),
           .dtype = dtype,
           .shape = view.shape.data(),
