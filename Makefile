@@ -11,7 +11,7 @@ SETUP = VENV="$(VENV)" bash tools/setup.sh
 CONFIGURE = $(WITH_TOOLS) cmake -S . -B "$(BUILD)" $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja)
 COMPILE = $(WITH_TOOLS) cmake --build "$(BUILD)" --parallel $(JOBS)
 
-.PHONY: build run test test-cpp test-python lint tidy format clean
+.PHONY: build build-tests run test test-cpp test-python lint tidy format clean
 .NOTPARALLEL:
 
 build:
@@ -24,13 +24,15 @@ run: build
 
 test: test-cpp test-python
 
-test-cpp:
+build-tests:
 	@$(SETUP) build gtest
 	@$(CONFIGURE) -DNEARLIGHT_BUILD_TESTS=ON $(CMAKE_FLAGS)
 	@$(COMPILE)
+
+test-cpp: build-tests
 	$(WITH_TOOLS) ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error
 
-test-python: build
+test-python: build-tests
 	@$(SETUP) pytest
 	NEARLIGHT_LIBRARY="$$(realpath "$(BUILD)")/lib/libnearlight.so" "$(VENV)/bin/python" -m pytest
 

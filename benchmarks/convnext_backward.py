@@ -154,6 +154,15 @@ def print_row(first: str, cells: Sequence[str]) -> None:
     print(f"{first:<20}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
 
 
+def choose_device(parser: argparse.ArgumentParser, wanted: str) -> torch.device:
+    gpus = torch.cuda.device_count() if nearlight.built_with_cuda() else 0
+    name = {"auto": "cuda:0" if gpus else "cpu", "cuda": "cuda:0"}.get(wanted, wanted)
+    usable = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
+    if name not in usable:
+        parser.error(f"cannot use --device {wanted!r}; there are {', '.join(usable)}")
+    return torch.device(name)
+
+
 def parse_arguments() -> tuple[torch.device, list[Case], Path | None]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto", metavar="auto|cpu|cuda[:N]")
@@ -161,13 +170,7 @@ def parse_arguments() -> tuple[torch.device, list[Case], Path | None]:
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
 
-    gpus = torch.cuda.device_count() if nearlight.built_with_cuda() else 0
-    name = {"auto": "cuda:0" if gpus else "cpu", "cuda": "cuda:0"}.get(options.device, options.device)
-    usable = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
-    if name not in usable:
-        parser.error(f"cannot use --device {options.device!r}; there are {', '.join(usable)}")
-    device = torch.device(name)
-
+    device = choose_device(parser, options.device)
     cases = read_cases()
     for selector in options.case or []:
         if not any(case.matches(selector) for case in cases):

@@ -34,7 +34,9 @@ class Inputs(NamedTuple):
     drop_mask: Tensor
 
 
-def make_inputs(batch: int, height: int, width: int, channels: int, device: torch.device) -> Inputs:
+def make_inputs(
+    batch: int, height: int, width: int, channels: int, device: torch.device, gamma_mean: float = 0
+) -> Inputs:
     """A forward pass that keeps every sample. As in the task, x̂ and its kin have NCHW strides."""
     generator = torch.Generator(device).manual_seed(0)
 
@@ -45,7 +47,7 @@ def make_inputs(batch: int, height: int, width: int, channels: int, device: torc
     dy, x = normal(1, batch, channels, height, width), normal(0.1, batch, channels, height, width)
     wd, wl = normal(1 / 7, channels, 1, 7, 7), 1 + normal(0.01, channels)
     w1, w2 = normal((2 / channels) ** 0.5, hidden, channels), normal((2 / hidden) ** 0.5, channels, hidden)
-    gamma = normal(0.01, 1, 1, 1, hidden)
+    gamma = gamma_mean + normal(0.01, 1, 1, 1, hidden)
 
     u = functional.conv2d(x, wd, padding=3, groups=channels)
     nhwc = u.permute(0, 2, 3, 1)

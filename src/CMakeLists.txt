@@ -29,3 +29,4 @@ target_link_libraries(nearlight PRIVATE nearlight_core nearlight_runtime nearlig
 # The static CUDA runtime stays private, beside whichever one the caller has loaded.
 target_link_options(nearlight PRIVATE "LINKER:--exclude-libs,ALL")
 install(TARGETS nearlight LIBRARY DESTINATION lib)
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/nearlight" DESTINATION include)

@@ -31,6 +31,9 @@ TEST_P(BackwardArgumentsTest, NamesAWrongShape) {
   expect_refused("x must have shape [B, C, H, W], but has [-2, 16, 3, 5]",
                  [](auto& a) { a.x.shape[0] = -2; });
   expect_refused("x must have a positive multiple of 8 channels", [](auto& a) { a.x.shape[1] = 12; });
+  expect_refused(
+      "parameters.expand_weight must have shape [K, 16], since x has 16 channels, but has [16, 32]",
+      [](auto& a) { a.parameters.expand_weight.shape = {16, 32}; });
   expect_refused("x must have at most", [](auto& a) { a.x.shape = {1 << 30, 16, 1LL << 40, 5}; });
   expect_refused("grad_parameters.grn_bias must have shape [32], but has [16]",
                  [](auto& a) { a.grad_parameters.grn_bias.shape = {16}; });

@@ -7,6 +7,12 @@
 namespace nearlight::test {
 namespace {
 
+TEST(Rounding, IsToTheNearestEven) {
+  EXPECT_EQ(rounded({0, -1.0 / 3, 2049, 2051, 0x1.8p-24, 65504}, DType::f16),
+            (Values{0, -0x1.554p-2, 2048, 2052, 0x1p-23, 65504}));
+  EXPECT_EQ(rounded({-1.0 / 3, 257, 259}, DType::bf16), (Values{-0x1.56p-2, 256, 260}));
+}
+
 TEST(BlockReference, AgreesWithFiniteDifferences) {
   for (const convnext::Gelu gelu : {convnext::Gelu::erf, convnext::Gelu::tanh}) {
     BlockInputs in = random_block({3, 4, 5, 8, 16}, gelu);

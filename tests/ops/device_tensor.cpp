@@ -1,5 +1,7 @@
 #include "ops/device_tensor.hpp"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -8,12 +10,26 @@
 namespace nearlight::test {
 namespace {
 
+// GCC 11 has no _Float16. Inputs are within float16's range, and a result beyond it reads as NaN.
+std::uint16_t to_half(float value) {
+  const int exponent = std::max(std::ilogb(value), -14);
+  const auto steps = static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), 10 - exponent)));
+  return static_cast<std::uint16_t>((std::signbit(value) ? 0x8000 : 0) + (exponent + 14) * 1024 + steps);
+}
+
+double from_half(std::uint32_t bits) {
+  const auto exponent = static_cast<int>(bits >> 10U & 31U);
+  if (exponent == 31) return std::numeric_limits<double>::quiet_NaN();
+  const double size = std::ldexp(bits % 1024 + (exponent == 0 ? 0 : 1024), std::max(exponent, 1) - 25);
+  return bits >= 0x8000U ? -size : size;
+}
+
 void encode(double value, DType dtype, std::byte* to) {
   const auto single = static_cast<float>(value);
   if (dtype == DType::f32) {
     std::memcpy(to, &single, sizeof(single));
   } else if (dtype == DType::f16) {
-    const auto half = static_cast<_Float16>(single);
+    const std::uint16_t half = to_half(single);
     std::memcpy(to, &half, sizeof(half));
   } else {
     const auto bits = std::bit_cast<std::uint32_t>(single);
@@ -25,7 +41,7 @@ void encode(double value, DType dtype, std::byte* to) {
 double decode(const std::byte* from, DType dtype) {
   std::uint32_t bits = 0;
   std::memcpy(&bits, from, size_of(dtype));
-  if (dtype == DType::f16) return std::bit_cast<_Float16>(static_cast<std::uint16_t>(bits));
+  if (dtype == DType::f16) return from_half(bits);
   return std::bit_cast<float>(dtype == DType::f32 ? bits : bits << 16U);
 }
 

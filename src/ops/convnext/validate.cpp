@@ -71,10 +71,16 @@ Shape check_shape(const ArgumentChecker& check, std::string_view image_name, con
     }
     tokens *= std::max<std::int64_t>(extent, 1);
   }
+  const int channels = check_width(check, image_name, "channels", image.shape[1]);
+  // Before K is trusted, or a transposed weight would make every other argument look wrong.
+  if (weight.shape[1] != channels) {
+    check.fail(weight_name, fmt::format("must have shape [K, {}], since {} has {} channels, but has {}",
+                                        channels, image_name, channels, to_string(weight.shape)));
+  }
   return {.batch = static_cast<int>(image.shape[0]),
           .height = static_cast<int>(image.shape[2]),
           .width = static_cast<int>(image.shape[3]),
-          .channels = check_width(check, image_name, "channels", image.shape[1]),
+          .channels = channels,
           .hidden = check_width(check, weight_name, "hidden channels", weight.shape[0])};
 }
 
