@@ -12,13 +12,15 @@
 namespace nearlight::cuda {
 namespace {
 
-// A copy that the process already holds, such as PyTorch's, comes first.
+// A copy that the process already holds, such as PyTorch's, comes first. Else only this build's major version
+// is sure to suit the driver.
 void* open_library() {
-  for (const int mode : {RTLD_NOLOAD, 0}) {
-    for (const char* name :
-         {"libcublasLt.so.13", "libcublasLt.so.12", NEARLIGHT_CUDA_LIBRARY_DIR "/libcublasLt.so"}) {
-      if (void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | mode)) return handle;
-    }
+  for (const char* name : {"libcublasLt.so.13", "libcublasLt.so.12"}) {
+    if (void* handle = dlopen(name, RTLD_NOW | RTLD_NOLOAD)) return handle;
+  }
+  for (const char* folder : {"", NEARLIGHT_CUDA_LIBRARY_DIR "/"}) {
+    const std::string path = fmt::format("{}libcublasLt.so.{}", folder, CUDART_VERSION / 1000);
+    if (void* handle = dlopen(path.c_str(), RTLD_NOW)) return handle;
   }
   return nullptr;
 }
