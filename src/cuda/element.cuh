@@ -27,16 +27,6 @@ __host__ __device__ void with_element_type(DType dtype, const Visitor& visit) {
   }
 }
 
-/// The same for code that only 16-bit types reach.
-template <class Visitor>
-void with_half_type(DType dtype, const Visitor& visit) {
-  if (dtype == DType::bf16) {
-    visit(__nv_bfloat16{});
-  } else {
-    visit(__half{});
-  }
-}
-
 /// Rounds two floats to nearest; `first` goes to the lower address.
 template <class Half>
 __device__ std::uint32_t pack_pair(float first, float second) {

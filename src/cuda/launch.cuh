@@ -15,6 +15,9 @@ namespace nearlight::cuda {
 /// `early` lets a kernel start while the previous one runs; it must then call ptx::wait_for_previous_kernel.
 enum class Start : std::uint8_t { after_previous, early };
 
+/// What the smallest multiprocessor from sm_80 on gives a block.
+inline constexpr std::size_t kPortableSharedBytes = std::size_t{99} << 10U;
+
 struct Launch {
   const char* name;
   std::int64_t blocks;
@@ -63,6 +66,7 @@ void launch(const Launch& launch, const Arguments&... arguments) {
 /// The launch's shared memory, as the struct whose size it was given.
 template <class Storage>
 __device__ Storage& shared_storage() {
+  static_assert(sizeof(Storage) <= kPortableSharedBytes);
   extern __shared__ __align__(128) std::byte dynamic_shared[];
   return *reinterpret_cast<Storage*>(dynamic_shared);
 }

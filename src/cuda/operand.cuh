@@ -62,4 +62,20 @@ __device__ Octet load_operand(const OperandMatrix& matrix, int row, int column) 
   return values;
 }
 
+/// The same two for kernels that also serve the library's products.
+template <class T>
+__device__ void store_any_operand(const OperandMatrix& matrix, int row, int column, const Octet& values) {
+  if (kIsFloat<T> && matrix.plain_floats) {
+    store_octet(matrix.float_at(row, column), values);
+  } else {
+    store_operand<T>(matrix, row, column, values);
+  }
+}
+
+template <class T>
+__device__ Octet load_any_operand(const OperandMatrix& matrix, int row, int column) {
+  return kIsFloat<T> && matrix.plain_floats ? load_octet(matrix.float_at(row, column))
+                                            : load_operand<T>(matrix, row, column);
+}
+
 }  // namespace nearlight::cuda

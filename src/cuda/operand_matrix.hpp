@@ -13,9 +13,14 @@ struct OperandMatrix {
   std::int64_t plane_stride = 0;
   int rows = 0;
   int columns = 0;
+  bool plain_floats = false;  // floats are not split, for the library's products
 
   [[nodiscard]] NEARLIGHT_HOST_DEVICE std::uint16_t* at(int plane, int row, int column) const {
     return data + plane * plane_stride + static_cast<std::int64_t>(row) * columns + column;
+  }
+
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE float* float_at(int row, int column) const {
+    return reinterpret_cast<float*>(data) + static_cast<std::int64_t>(row) * columns + column;
   }
 };
 

@@ -35,24 +35,24 @@ __device__ float sum_over_block(float value) {
   return total;
 }
 
-/// The sum of term(first), term(first + step), … below `end`, with eight loads in flight.
-template <class Term>
+/// The sum of term(first), term(first + step), … below `end`, with a batch of loads in flight. A term holds
+/// no branch, or its loads wait for each other.
+template <int Batch = 8, class Term>
 __device__ float sum_terms(int first, int end, int step, const Term& term) {
-  constexpr int kBatch = 8;
   float total = 0;
-  for (int start = first; start < end; start += kBatch * step) {
-    float terms[kBatch];
+  for (int start = first; start < end; start += Batch * step) {
+    float terms[Batch];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) terms[i] = start + i * step < end ? term(start + i * step) : 0.0F;
-    total +=
-        ((terms[0] + terms[1]) + (terms[2] + terms[3])) + ((terms[4] + terms[5]) + (terms[6] + terms[7]));
+    for (int i = 0; i < Batch; ++i) terms[i] = term(start + i * step < end ? start + i * step : start);
+    float batch = 0;
+#pragma unroll
+    for (int i = 0; i < Batch; ++i) batch += start + i * step < end ? terms[i] : 0.0F;
+    total += batch;
   }
   return total;
 }
 
-__device__ inline float load_or_one(const float* values, int index = 0) {
-  return values == nullptr ? 1.0F : __ldcg(values + index);
-}
+__device__ inline float load_or_one(const float* value) { return value == nullptr ? 1.0F : __ldcg(value); }
 
 /// result[c] = factor · Σ_r row_weights[r] · row_scales[r] · values[r, c], for blocks of a kernel that has
 /// other work too.
@@ -61,7 +61,7 @@ struct ColumnSum {
   int rows = 0;
   int columns = 0;
   float* result = nullptr;
-  // Null stands for ones.
+  // Null stands for ones. Scales come only with weights.
   const float* factor = nullptr;
   const float* row_weights = nullptr;
   const float* row_scales = nullptr;
@@ -75,11 +75,22 @@ struct ColumnSum {
     __shared__ float parts[Threads];
     const int width = columns_per_block();
     const int column = block * width + thread_index() % width;
-    parts[thread_index()] =
-        sum_terms(thread_index() / width, column < columns ? rows : 0, Threads / width, [&](int row) {
-          return __ldcg(values + static_cast<std::int64_t>(row) * columns + column) *
-                 load_or_one(row_weights, row) * load_or_one(row_scales, row);
-        });
+    const auto value = [&](int row) {
+      return __ldcg(values + static_cast<std::int64_t>(row) * columns + column);
+    };
+    const int first = thread_index() / width;
+    const int end = column < columns ? rows : 0;
+    const int step = Threads / width;
+    if (row_weights == nullptr) {
+      parts[thread_index()] = sum_terms<16>(first, end, step, value);
+    } else if (row_scales == nullptr) {
+      parts[thread_index()] =
+          sum_terms(first, end, step, [&](int row) { return value(row) * __ldcg(row_weights + row); });
+    } else {
+      parts[thread_index()] = sum_terms(first, end, step, [&](int row) {
+        return value(row) * __ldcg(row_weights + row) * row_scales[row];
+      });
+    }
     __syncthreads();
     if (thread_index() < width && column < columns) {
       result[column] = load_or_one(factor) *

@@ -128,7 +128,7 @@ class RowProduct {
     const int plane = thread_index() % kChunks / kPlaneChunks;
     const int depth = thread_index() % kPlaneChunks * 8;
     const int a_depth = kPlainFloats ? thread_index() % kChunks * 4 : depth;
-    return {.a = kPlainFloats ? a.data + kHalvesPerValue * (a.at(0, first_row_ + row, a_depth) - a.data)
+    return {.a = kPlainFloats ? reinterpret_cast<std::uint16_t*>(a.float_at(first_row_ + row, a_depth))
                               : a.at(plane, first_row_ + row, depth),
             .b = b.at(plane, first_column_ + row, depth),
             .pass_stride = kRowsPerPass * a.columns,

@@ -24,7 +24,8 @@ void expect_right_as(const BackwardCase& call, const Forced& forced) {
   const ArgumentChecker check("test", "x", call.arguments().x, Pointers::required);
   const convnext::BackwardProblem problem = convnext::check_backward(check, call.arguments(), call.options());
   convnext::BackwardPlan plan = convnext::plan_backward(problem.shape, properties_of(Device::cuda()));
-  plan.grad_expanded_tile = plan.grad_conv_tile = forced.rows;
+  plan.grad_expanded_tile = std::min(forced.rows, RowTile::rows_64);
+  plan.grad_conv_tile = forced.rows;
   plan.project_split.tile = plan.expand_split.tile = forced.hidden;
   plan.project_split.chunks_per_split = plan.expand_split.chunks_per_split = forced.chunks_per_split;
   plan.depthwise_workers = forced.depthwise_workers;

@@ -22,7 +22,8 @@ const Pass<Problem>& choose_pass(const ArgumentChecker& check, const Problem& pr
                                  std::string_view name) {
   const DeviceKind kind = properties_of(check.device()).kind;
   for (const Variant& variant : variant_table()) {
-    if (variant.kind == kind && (name.empty() ? variant.is_preferred(problem.shape) : name == variant.name) &&
+    if (variant.kind == kind &&
+        (name.empty() ? variant.is_preferred(problem.shape, problem.dtype) : name == variant.name) &&
         variant.computes(problem.dtype)) {
       return pass_of(variant, problem);
     }

@@ -21,8 +21,8 @@ ForwardScratch carve_scratch(WorkspaceCarver& carver, const ForwardProblem& prob
     return take_operand(carver, problem.dtype, shape.tokens(), columns).data;
   };
   const auto layer = [&](int outputs, int inputs) {
-    return FoldedLayer{take_operand(carver, problem.dtype, outputs, inputs), carver.take<float>(outputs),
-                       take_operand(carver, problem.dtype, 1, outputs).data};
+    return FoldedLayer{take_operand(carver, problem.dtype, outputs, inputs, plan.products),
+                       carver.take<float>(outputs), take_operand(carver, problem.dtype, 1, outputs).data};
   };
   ForwardScratch scratch{.normalized = problem.saves ? problem.normalized : per_token(shape.channels),
                          .rstd = problem.saves ? problem.rstd : carver.take<float>(shape.tokens()),

@@ -14,12 +14,28 @@ RowTile choose_row_tile(int tokens, int columns, const DeviceProperties& device)
   return blocks(32) > device.multiprocessors ? RowTile::rows_64 : RowTile::rows_32;
 }
 
-// One wave of blocks: every further split writes and reads a whole weight matrix.
-TokenSplit split_tokens(const Shape& shape, int groups, int group_tokens, const DeviceProperties& device) {
-  TokenSplit split{.groups = groups, .group_tokens = group_tokens};
-  split.tile = split.chunks() > 128 ? HiddenTile::hidden_128 : HiddenTile::hidden_64;
+// At most one wave of blocks: every further split writes and reads a whole weight matrix.
+void share_out(TokenSplit& split, int blocks_per_multiprocessor, const Shape& shape,
+               const DeviceProperties& device) {
   const int tiles = ceil_div(shape.hidden, split.tile) * channel_tiles(shape);
-  split.chunks_per_split = ceil_div(split.chunks(), std::max(device.multiprocessors / tiles, 1));
+  split.chunks_per_split =
+      ceil_div(split.chunks(), std::max(blocks_per_multiprocessor * device.multiprocessors / tiles, 1));
+}
+
+// The thresholds of these two come from a sweep at 128 channels on a Hopper GPU.
+TokenSplit split_project(const Shape& shape, const DeviceProperties& device) {
+  TokenSplit split{.groups = shape.batch, .group_tokens = shape.sample_tokens()};
+  split.tile = split.chunks() > 512 ? HiddenTile::hidden_128 : HiddenTile::hidden_64;
+  share_out(split, split.tile == HiddenTile::hidden_64 && split.chunks() > 64 ? 2 : 1, shape, device);
+  return split;
+}
+
+// It runs beside another kernel, so it pays to leave that one room for longer.
+TokenSplit split_expand(const Shape& shape, const DeviceProperties& device) {
+  TokenSplit split{.groups = 1, .group_tokens = shape.tokens()};
+  split.tile =
+      split.chunks() > 2048 || channel_tiles(shape) > 1 ? HiddenTile::hidden_128 : HiddenTile::hidden_64;
+  share_out(split, split.tile == HiddenTile::hidden_64 && split.chunks() > 512 ? 2 : 1, shape, device);
   return split;
 }
 
@@ -38,8 +54,8 @@ BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device, P
   return {
       .products = products,
       .depthwise_workers = choose_depthwise_workers(shape, device),
-      .project_split = split_tokens(shape, shape.batch, shape.sample_tokens(), device),
-      .expand_split = split_tokens(shape, 1, shape.tokens(), device),
+      .project_split = split_project(shape, device),
+      .expand_split = split_expand(shape, device),
       .grad_expanded_tile = std::min(choose_row_tile(shape.tokens(), shape.hidden, device), RowTile::rows_64),
       .grad_conv_tile = choose_row_tile(shape.tokens(), shape.channels, device),
       .slices = slices_for_sweeps(shape, device)};
@@ -53,11 +69,13 @@ BackwardScratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& pr
   const std::int64_t k = shape.hidden;
   const bool fused = plan.products == Products::fused;
   const auto operand = [&](int rows, int columns) {
-    return take_operand(carver, problem.dtype, rows, columns);
+    return take_operand(carver, problem.dtype, rows, columns, plan.products);
   };
   const auto operand_for = [&](const Image& image, bool unscaled) {
-    const bool will_do = unscaled && image.dtype != DType::f32 && image.layout == Layout::nhwc;
-    return will_do ? as_operand(image.data, tokens, shape.channels) : operand(tokens, shape.channels);
+    const bool will_do = unscaled && image.dtype == problem.dtype && image.layout == Layout::nhwc &&
+                         !(fused && image.dtype == DType::f32);
+    return will_do ? as_operand(image.data, tokens, shape.channels, plan.products)
+                   : operand(tokens, shape.channels);
   };
   const auto parts = [&](int count, std::int64_t size) {
     return Parts{carver.take<float>(count * size), count};

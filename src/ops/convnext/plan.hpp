@@ -16,7 +16,7 @@ inline constexpr int kNormTokens = 32;   // tokens a block of the separate Layer
 enum class RowTile : std::uint8_t { rows_32 = 32, rows_64 = 64, rows_128 = 128 };
 
 /// Tokens a warp of those products.
-constexpr int warp_rows(RowTile tile) { return tile == RowTile::rows_128 ? 64 : 32; }
+constexpr int warp_rows(RowTile tile) { return static_cast<int>(tile) / 2; }
 
 /// Hidden channels a block of the products that sum over tokens.
 enum class HiddenTile : std::uint8_t { hidden_64 = 64, hidden_128 = 128 };
@@ -50,9 +50,9 @@ struct BackwardPlan {
   int depthwise_workers = 0;  // blocks that share the image tiles of one group of channels
 
   // With fused products.
-  TokenSplit project_split{};  // P = Gᵀ A, a group a sample
-  TokenSplit expand_split{};   // Q = dZᵀ x̂, one group
-  RowTile grad_expanded_tile = RowTile::rows_128;
+  TokenSplit project_split{};                     // P = Gᵀ A, a group a sample
+  TokenSplit expand_split{};                      // Q = dZᵀ x̂, one group
+  RowTile grad_expanded_tile = RowTile::rows_64;  // no taller: its epilogue needs the registers
   RowTile grad_conv_tile = RowTile::rows_128;
 
   // With the library's.

@@ -70,15 +70,18 @@ struct Parts {
   int count = 0;
 };
 
-NEARLIGHT_HOST_DEVICE inline cuda::OperandMatrix as_operand(void* data, int rows, int columns) {
-  return {static_cast<std::uint16_t*>(data), static_cast<std::int64_t>(rows) * columns, rows, columns};
+NEARLIGHT_HOST_DEVICE inline cuda::OperandMatrix as_operand(void* data, int rows, int columns,
+                                                            Products products = Products::fused) {
+  return {static_cast<std::uint16_t*>(data), static_cast<std::int64_t>(rows) * columns, rows, columns,
+          products == Products::library};
 }
 
 /// An operand takes as many bytes as an ordinary matrix of its dtype.
-inline cuda::OperandMatrix take_operand(WorkspaceCarver& carver, DType dtype, int rows, int columns) {
+inline cuda::OperandMatrix take_operand(WorkspaceCarver& carver, DType dtype, int rows, int columns,
+                                        Products products = Products::fused) {
   return as_operand(
       carver.take_bytes(static_cast<std::size_t>(rows) * static_cast<std::size_t>(columns) * size_of(dtype)),
-      rows, columns);
+      rows, columns, products);
 }
 
 /// The bytes that `carve_scratch` lays out.

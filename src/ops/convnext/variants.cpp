@@ -11,13 +11,20 @@
 namespace nearlight::convnext {
 namespace {
 
+[[maybe_unused]] bool prefers_library(const Shape& shape, DType branch) {
+  // Split products err by about 7e-6, but the error of a short gradient scatters: with 64 channels it would
+  // pass 1e-5 on about one input in 400. The library multiplies floats as they are.
+  if (branch == DType::f32) return shape.channels < 96;
+  // Narrow blocks wait for memory, where fusing wins; wide ones for tensor cores, where the library does.
+  return channel_tiles(shape) > 1;
+}
+
 constexpr std::array kVariants{
 #if NEARLIGHT_HAS_CUDA
-    // Narrow blocks wait for memory, where fusing wins; wide ones for tensor cores, where the library does.
     Variant{.name = "cublaslt",
             .kind = DeviceKind::cuda,
-            .computes = [](DType branch) { return branch != DType::f32 && cuda::has_library_products(); },
-            .is_preferred = [](const Shape& shape) { return channel_tiles(shape) > 1; },
+            .computes = [](DType) { return cuda::has_library_products(); },
+            .is_preferred = prefers_library,
             .forward = {gpu::forward_workspace_bytes<Products::library>, gpu::forward<Products::library>},
             .backward = {gpu::backward_workspace_bytes<Products::library>, gpu::backward<Products::library>}},
     Variant{.name = "portable",

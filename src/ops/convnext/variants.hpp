@@ -21,7 +21,7 @@ struct Variant {
   std::string_view name;
   DeviceKind kind;
   bool (*computes)(DType branch) = [](DType) { return true; };
-  bool (*is_preferred)(const Shape&) = [](const Shape&) { return true; };
+  bool (*is_preferred)(const Shape&, DType branch) = [](const Shape&, DType) { return true; };
   Pass<ForwardProblem> forward;
   Pass<BackwardProblem> backward;
 };

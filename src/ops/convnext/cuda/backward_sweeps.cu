@@ -31,14 +31,14 @@ __global__ void __launch_bounds__(Sweep::kThreads, 4)
   ptx::let_next_kernel_start();
   if (!call.problem.parameters.has_grn()) return;
   Octet sums{};
-  sweep.run<4>([&](std::int64_t offset) { return load_both<T>(call, offset); },
-               [&](const Pair<T>& pair, std::int64_t /*offset*/) {
-                 const Octet grad = pair.grad.unpacked();
-                 const Octet z = pair.expanded.unpacked();
+  sweep.run<kIsFloat<T> ? 2 : 4>([&](std::int64_t offset) { return load_both<T>(call, offset); },
+                                 [&](const Pair<T>& pair, std::int64_t /*offset*/) {
+                                   const Octet grad = pair.grad.unpacked();
+                                   const Octet z = pair.expanded.unpacked();
 #pragma unroll
-                 for (int i = 0; i < Octet::kSize; ++i)
-                   sums[i] = fmaf(grad[i], gelu<T, Form>(z[i]).value, sums[i]);
-               });
+                                   for (int i = 0; i < Octet::kSize; ++i)
+                                     sums[i] = fmaf(grad[i], gelu<T, Form>(z[i]).value, sums[i]);
+                                 });
   sweep.store_sums(sums, call.scratch.s_parts);
 }
 
@@ -51,24 +51,25 @@ __global__ void __launch_bounds__(Sweep::kThreads, 3)
   const Octet response = sweep.of_sample(call.scratch.response);
   const Octet factor = sweep.of_sample(call.scratch.activation_factor);
   Octet sums{};
-  sweep.run<3>([&](std::int64_t offset) { return load_both<T>(call, offset); },
-               [&](const Pair<T>& pair, std::int64_t offset) {
-                 Octet grad = pair.grad.unpacked();
-                 Octet values = pair.expanded.unpacked();
+  sweep.run<kIsFloat<T> ? 1 : 3>([&](std::int64_t offset) { return load_both<T>(call, offset); },
+                                 [&](const Pair<T>& pair, std::int64_t offset) {
+                                   Octet grad = pair.grad.unpacked();
+                                   Octet values = pair.expanded.unpacked();
 #pragma unroll
-                 for (int i = 0; i < Octet::kSize; ++i) {
-                   const Activation a = gelu<T, Form>(values[i]);
-                   grad[i] = expanded_gradient(grad[i], a, response[i], factor[i]);
-                   values[i] = a.value * response[i];
-                   sums[i] += grad[i];
-                 }
-                 store_octet(reinterpret_cast<T*>(call.scratch.grad_expanded.data) + offset, grad);
-                 store_octet(static_cast<T*>(call.scratch.responded) + offset, values);
-               });
+                                   for (int i = 0; i < Octet::kSize; ++i) {
+                                     const Activation a = gelu<T, Form>(values[i]);
+                                     grad[i] = expanded_gradient(grad[i], a, response[i], factor[i]);
+                                     values[i] = a.value * response[i];
+                                     sums[i] += grad[i];
+                                   }
+                                   store_octet(reinterpret_cast<T*>(call.scratch.grad_expanded.data) + offset,
+                                               grad);
+                                   store_octet(static_cast<T*>(call.scratch.responded) + offset, values);
+                                 });
   sweep.store_sums(sums, call.scratch.sliced_expand_bias.values);
 }
 
-__global__ void __launch_bounds__(Sweep::kThreads) add_slices(const ColumnSum sum) {
+__global__ void __launch_bounds__(Sweep::kThreads, 4) add_slices(const ColumnSum sum) {
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
   sum.run<Sweep::kThreads>(block_index());
@@ -77,7 +78,7 @@ __global__ void __launch_bounds__(Sweep::kThreads) add_slices(const ColumnSum su
 }  // namespace
 
 void launch_response_sums(const BackwardCall& call, StreamView stream) {
-  with_half_type(call.problem.dtype, [&]<class T>(T) {
+  with_element_type(call.problem.dtype, [&]<class T>(T) {
     with_gelu(call.problem.gelu, [&]<class Form>(Form) {
       launch<response_sums<T, Form::value>>(
           Sweep::launch("response_sums", call.problem.shape, call.plan.slices, stream), call);
@@ -86,7 +87,7 @@ void launch_response_sums(const BackwardCall& call, StreamView stream) {
 }
 
 void launch_activation_gradient(const BackwardCall& call, StreamView stream) {
-  with_half_type(call.problem.dtype, [&]<class T>(T) {
+  with_element_type(call.problem.dtype, [&]<class T>(T) {
     with_gelu(call.problem.gelu, [&]<class Form>(Form) {
       launch<activation_gradient<T, Form::value>>(
           Sweep::launch("activation_gradient", call.problem.shape, call.plan.slices, stream), call);

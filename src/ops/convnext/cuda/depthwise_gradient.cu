@@ -18,14 +18,16 @@ using namespace nearlight::cuda;
 // The filter's taps, then the bias.
 constexpr int kSums = kFilterTaps + 1;
 
-template <class T>
+// The next tile arrives while this one is computed: x and dy are in registers by then, and du has two places.
+template <class T, class Residual>
 struct SharedStorage {
   PaddedFilter filters[kDepthwiseChannels];
   union {
     struct {
-      HaloTile<T> grad_conv;
-      PlanarTile x;
-      PlanarTile grad_y;
+      HaloTile<T> grad_conv[2];
+      StagedTile<Residual> x;
+      StagedTile<Residual> grad_y;
+      StagedTile<Residual> grad_x;
     } tile;
     float sums[kDepthwiseThreads / kWarpSize][kDepthwiseChannels][kSums];
   };
@@ -61,12 +63,11 @@ __device__ void apply_gain(PaddedFilter (&filters)[kDepthwiseChannels], float ga
   for (int i = thread_index(); i < kDepthwiseChannels * kFilterTaps; i += kDepthwiseThreads) {
     filters[i / kFilterTaps].rows[i % kFilterTaps / kFilterSize][i % kFilterSize] *= gain;
   }
-  __syncthreads();
 }
 
-template <class T>
+template <class Storage>
 __device__ void store_parts(const BackwardCall& call, int worker, int first_channel,
-                            const float (&sums)[kSums], SharedStorage<T>& shared) {
+                            const float (&sums)[kSums], Storage& shared) {
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < kSums; ++i) {
@@ -92,35 +93,44 @@ __device__ void store_parts(const BackwardCall& call, int worker, int first_chan
 template <class T, class Residual>
 __global__ void __launch_bounds__(kDepthwiseThreads, 2)
     depthwise_gradient(const __grid_constant__ BackwardCall call) {
-  auto& shared = shared_storage<SharedStorage<T>>();
+  auto& shared = shared_storage<SharedStorage<T, Residual>>();
   const BackwardProblem& problem = call.problem;
   const int groups = ceil_div(problem.shape.channels, kDepthwiseChannels);
   const int first_channel = block_index() % groups * kDepthwiseChannels;
   const int worker = block_index() / groups;
   load_filters(shared.filters, problem.parameters.dwconv_weight, first_channel, problem.shape.channels);
 
-  float sums[kSums] = {};
-#pragma unroll 1
-  for (int index = worker; index < depthwise_tiles(problem.shape); index += call.plan.depthwise_workers) {
+  const auto start_loading = [&](int index, int place) {
     const ImageTile tile(problem.shape, index, first_channel);
-    Patch x = {};
-    Patch grad_x = {};
-    tile.start_patch<Residual>(x, shared.tile.x, problem.x);
-    tile.start_patch<Residual>(grad_x, shared.tile.grad_y, problem.grad_y);
+    tile.start_tile(shared.tile.x, problem.x);
+    tile.start_tile(shared.tile.grad_y, problem.grad_y);
     if (index == worker) {
       ptx::wait_for_previous_kernel();
       ptx::let_next_kernel_start();
     }
-    tile.start_halo(shared.tile.grad_conv, static_cast<const T*>(call.scratch.grad_conv));
+    tile.start_halo(shared.tile.grad_conv[place], static_cast<const T*>(call.scratch.grad_conv));
     ptx::commit_copies();
+  };
+  start_loading(worker, 0);
+
+  float sums[kSums] = {};
+  const int tiles = depthwise_tiles(problem.shape);
+#pragma unroll 1
+  for (int index = worker, place = 0; index < tiles; index += call.plan.depthwise_workers, place ^= 1) {
     ptx::wait_for_copies<0>();
     __syncthreads();
-    ImageTile::finish_patch(x, shared.tile.x, problem.x);
-    ImageTile::finish_patch(grad_x, shared.tile.grad_y, problem.grad_y);
+    Patch x;
+    Patch grad_x;
+    ImageTile::read_patch(x, shared.tile.x, problem.x.layout);
+    ImageTile::read_patch(grad_x, shared.tile.grad_y, problem.grad_y.layout);
     if (index == worker && call.scratch.gain != nullptr) apply_gain(shared.filters, *call.scratch.gain);
+    __syncthreads();
+    if (index + call.plan.depthwise_workers < tiles)
+      start_loading(index + call.plan.depthwise_workers, place ^ 1);
+    const ImageTile tile(problem.shape, index, first_channel);
     if (tile.warp_has_pixels())
-      convolve(shared.tile.grad_conv, shared.filters[patch_channel()], x, grad_x, sums);
-    tile.store_patch<Residual>(grad_x, shared.tile.grad_y, problem.grad_x);
+      convolve(shared.tile.grad_conv[place], shared.filters[patch_channel()], x, grad_x, sums);
+    tile.store_tile(grad_x, shared.tile.grad_x, problem.grad_x);
   }
   store_parts(call, worker, first_channel, sums, shared);
 }
@@ -133,7 +143,7 @@ void launch_depthwise_gradient(const BackwardCall& call, StreamView stream) {
     launch<depthwise_gradient<T, Residual>>({.name = "depthwise_gradient",
                                              .blocks = groups * call.plan.depthwise_workers,
                                              .threads = kDepthwiseThreads,
-                                             .shared_bytes = sizeof(SharedStorage<T>),
+                                             .shared_bytes = sizeof(SharedStorage<T, Residual>),
                                              .stream = stream},
                                             call);
   });

@@ -21,8 +21,14 @@ using Patch = float[kPatchRows][kPatchColumns];
 template <class T>
 using HaloTile = T[kHaloTile][kHaloTile][kDepthwiseChannels];
 
-/// The tile of an NCHW image on its way in or out. The padding keeps a warp's accesses in different banks.
-using PlanarTile = float[kDepthwiseChannels][kDepthwiseTile * kDepthwiseTile + 2];
+inline constexpr int kTilePixels = kDepthwiseTile * kDepthwiseTile;
+
+/// A tile on its way in or out, in its image's layout.
+template <class T>
+union alignas(16) StagedTile {
+  T nhwc[kTilePixels][kDepthwiseChannels];
+  float nchw[kDepthwiseChannels][kTilePixels + 2];  // the padding keeps a warp's accesses in different banks
+};
 
 /// The filters, padded so that a row is two vectors and eight channels take different banks.
 struct alignas(16) PaddedFilter {
@@ -127,25 +133,34 @@ class ImageTile {
     return (sample_ * shape_.height + top_ + i / columns()) * shape_.width + left_ + i % columns();
   }
 
+  /// Writes the thread's patch of an NHWC image straight from registers.
   template <class T>
   __device__ void store_nhwc_patch(const Patch& patch, T* image) const {
-    for_each_patch_pixel([&](int r, int s, std::int64_t offset, bool inside) {
-      if (inside) image[offset] = static_cast<T>(patch[r][s]);
-    });
+    const int h = top_ + patch_row();
+    const int w = left_ + patch_column();
+    const int columns = first_channel_ + patch_channel() < shape_.channels ? shape_.width - w : 0;
+#pragma unroll
+    for (int r = 0; r < kPatchRows; ++r) {
+      T* row = image + nhwc_offset(h + r, w, patch_channel());
+#pragma unroll
+      for (int s = 0; s < kPatchColumns; ++s) {
+        if (h + r < shape_.height && s < columns) row[s * shape_.channels] = static_cast<T>(patch[r][s]);
+      }
+    }
   }
 
-  /// Starts reading the thread's patch: straight into `patch` from NHWC, or into `staged` from NCHW.
+  /// Starts loading the tile without its halo.
   template <class T>
-  __device__ void start_patch(Patch& patch, PlanarTile& staged, const Image& image) const {
+  __device__ void start_tile(StagedTile<T>& staged, const Image& image) const {
     const T* data = static_cast<const T*>(image.data);
     if (image.layout == Layout::nhwc) {
-      for_each_patch_pixel([&](int r, int s, std::int64_t offset, bool inside) {
-        patch[r][s] = inside ? static_cast<float>(data[offset]) : 0.0F;
+      for_each_vector<T>([&](int pixel, int channel, std::int64_t offset, bool inside) {
+        ptx::copy_async_16(ptx::shared_address(&staged.nhwc[pixel][channel]), data + offset, inside);
       });
       return;
     }
     for_each_channel([&](int channel, std::int64_t offset, bool inside) {
-      float* to = &staged[channel][cuda::thread_index()];
+      float* to = &staged.nchw[channel][cuda::thread_index()];
       if constexpr (cuda::kIsFloat<T>) {
         ptx::copy_async_4(ptx::shared_address(to), data + offset, inside);
       } else {
@@ -155,37 +170,50 @@ class ImageTile {
   }
 
   /// Call it once the block's copies have landed.
-  __device__ static void finish_patch(Patch& patch, const PlanarTile& staged, const Image& image) {
-    if (image.layout == Layout::nhwc) return;
-#pragma unroll
-    for (int i = 0; i < kPatchRows * kPatchColumns; ++i) {
-      patch[i / kPatchColumns][i % kPatchColumns] = staged[patch_channel()][staged_pixel(i)];
+  template <class T>
+  __device__ static void read_patch(Patch& patch, const StagedTile<T>& staged, Layout layout) {
+    if (layout == Layout::nhwc) {
+      for_each_staged(patch, [&](float& value, int pixel) {
+        value = static_cast<float>(staged.nhwc[pixel][patch_channel()]);
+      });
+    } else {
+      for_each_staged(patch, [&](float& value, int pixel) { value = staged.nchw[patch_channel()][pixel]; });
     }
   }
 
-  /// Every thread calls it. It holds a barrier, after which the block's earlier reads of shared memory are
-  /// done.
+  /// Every thread calls it, since it holds a barrier.
   template <class T>
-  __device__ void store_patch(const Patch& patch, PlanarTile& staged, const Image& image) const {
+  __device__ void store_tile(Patch& patch, StagedTile<T>& staged, const Image& image) const {
     T* data = static_cast<T*>(image.data);
     if (image.layout == Layout::nhwc) {
-      store_nhwc_patch(patch, data);
+      for_each_staged(patch, [&](float value, int pixel) {
+        staged.nhwc[pixel][patch_channel()] = static_cast<T>(value);
+      });
       __syncthreads();
+      for_each_vector<T>([&](int pixel, int channel, std::int64_t offset, bool inside) {
+        if (inside)
+          *reinterpret_cast<uint4*>(data + offset) =
+              reinterpret_cast<const uint4&>(staged.nhwc[pixel][channel]);
+      });
       return;
     }
-#pragma unroll
-    for (int i = 0; i < kPatchRows * kPatchColumns; ++i) {
-      staged[patch_channel()][staged_pixel(i)] = patch[i / kPatchColumns][i % kPatchColumns];
-    }
+    for_each_staged(patch, [&](float value, int pixel) { staged.nchw[patch_channel()][pixel] = value; });
     __syncthreads();
     for_each_channel([&](int channel, std::int64_t offset, bool inside) {
-      if (inside) data[offset] = static_cast<T>(staged[channel][cuda::thread_index()]);
+      if (inside) data[offset] = static_cast<T>(staged.nchw[channel][cuda::thread_index()]);
     });
   }
 
  private:
-  __device__ static int staged_pixel(int i) {
-    return (patch_row() + i / kPatchColumns) * kDepthwiseTile + patch_column() + i % kPatchColumns;
+  // visit(value, its pixel in the tile) for the thread's patch.
+  template <class Visitor>
+  __device__ static void for_each_staged(Patch& patch, const Visitor& visit) {
+#pragma unroll
+    for (int r = 0; r < kPatchRows; ++r) {
+#pragma unroll
+      for (int s = 0; s < kPatchColumns; ++s)
+        visit(patch[r][s], (patch_row() + r) * kDepthwiseTile + patch_column() + s);
+    }
   }
 
   [[nodiscard]] __device__ std::int64_t nhwc_row_stride() const {
@@ -205,25 +233,29 @@ class ImageTile {
 
   [[nodiscard]] __device__ int columns() const { return min(kDepthwiseTile, shape_.width - left_); }
 
-  // visit(row, column, NHWC offset, inside) for the thread's patch.
-  template <class Visitor>
-  __device__ void for_each_patch_pixel(const Visitor& visit) const {
-    const int h = top_ + patch_row();
-    const int w = left_ + patch_column();
-    const int columns = first_channel_ + patch_channel() < shape_.channels ? shape_.width - w : 0;
+  // visit(pixel, channel, NHWC offset, inside) for the thread's 16-byte vectors of the tile.
+  template <class T, class Visitor>
+  __device__ void for_each_vector(const Visitor& visit) const {
+    constexpr int kVector = 16 / sizeof(T);
+    constexpr int kPixelsPerPass = kDepthwiseThreads * kVector / kDepthwiseChannels;
+    constexpr int kRowsPerPass = kPixelsPerPass / kDepthwiseTile;
+    const int pixel = cuda::thread_index() * kVector / kDepthwiseChannels;
+    const int channel = cuda::thread_index() * kVector % kDepthwiseChannels;
+    const int h = top_ + pixel / kDepthwiseTile;
+    const int w = left_ + pixel % kDepthwiseTile;
+    const int rows = w < shape_.width && first_channel_ + channel < shape_.channels ? shape_.height - h : 0;
+    const std::int64_t first = nhwc_offset(h, w, channel);
 #pragma unroll
-    for (int r = 0; r < kPatchRows; ++r) {
-      const std::int64_t row = nhwc_offset(h + r, w, patch_channel());
-#pragma unroll
-      for (int s = 0; s < kPatchColumns; ++s)
-        visit(r, s, row + s * shape_.channels, h + r < shape_.height && s < columns);
+    for (int row = 0; row < kDepthwiseTile; row += kRowsPerPass) {
+      if (pixel + row * kDepthwiseTile < kTilePixels)
+        visit(pixel + row * kDepthwiseTile, channel, first + row * nhwc_row_stride(), row < rows);
     }
   }
 
   // visit(channel, NCHW offset, inside) for the pixel with the thread's number.
   template <class Visitor>
   __device__ void for_each_channel(const Visitor& visit) const {
-    if (cuda::thread_index() >= kDepthwiseTile * kDepthwiseTile) return;
+    if (cuda::thread_index() >= kTilePixels) return;
     const int h = top_ + cuda::thread_index() / kDepthwiseTile;
     const int w = left_ + cuda::thread_index() % kDepthwiseTile;
     const int channels = h < shape_.height && w < shape_.width ? shape_.channels - first_channel_ : 0;

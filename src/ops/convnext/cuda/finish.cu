@@ -14,9 +14,11 @@ using namespace nearlight::cuda;
 constexpr int kThreads = 256;
 constexpr int kVector = 4;
 
+// The tall ones come first, since they take longest, and the depthwise ones last, since they wait.
 struct ColumnSums {
+  static constexpr int kCount = 7;
   static constexpr int kFirstDepthwise = 5;
-  ColumnSum list[7];
+  ColumnSum list[kCount];
 };
 
 __host__ __device__ int blocks_per_weight(const Shape& shape) {
@@ -25,17 +27,19 @@ __host__ __device__ int blocks_per_weight(const Shape& shape) {
 
 __device__ float4 sum_parts(const Parts& parts, std::int64_t size, int index) {
   constexpr int kBatch = 8;
-  float4 total{};
-  for (int first = 0; first < parts.count; first += kBatch) {
-    float4 terms[kBatch] = {};
+  const auto load = [&](int part) {
+    return __ldcg(reinterpret_cast<const float4*>(parts.values + part * size + index));
+  };
+  float4 total = load(0);
+  for (int first = 1; first < parts.count; first += kBatch) {
+    float4 terms[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) terms[i] = load(min(first + i, parts.count - 1));
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (first + i < parts.count)
-        terms[i] = __ldcg(reinterpret_cast<const float4*>(parts.values + (first + i) * size + index));
-    }
-#pragma unroll
-    for (const float4& term : terms)
+      const float4 term = first + i < parts.count ? terms[i] : float4{};
       total = {total.x + term.x, total.y + term.y, total.z + term.z, total.w + term.w};
+    }
   }
   return total;
 }
@@ -72,24 +76,34 @@ __device__ void finish_expand_weight(const BackwardCall& call, int index) {
   }
 }
 
-__global__ void __launch_bounds__(kThreads)
-    finish(const __grid_constant__ BackwardCall call, const __grid_constant__ ColumnSums sums) {
-  const Shape& shape = call.problem.shape;
-  int block = block_index() - 2 * blocks_per_weight(shape);
-  if (block < 0) {
-    const int index = (block_index() / 2 * kThreads + thread_index()) * kVector;
-    if (index >= shape.channels * shape.hidden) return;
-    if (block_index() % 2 == 0) {
-      finish_project_weight(call, index);
-    } else {
-      finish_expand_weight(call, index);
-    }
-    return;
+__device__ void finish_weight(const BackwardCall& call, int block) {
+  const int index = (block / 2 * kThreads + thread_index()) * kVector;
+  if (index >= call.problem.shape.channels * call.problem.shape.hidden) return;
+  if (block % 2 == 0) {
+    finish_project_weight(call, index);
+  } else {
+    finish_expand_weight(call, index);
   }
-  int job = 0;
-  for (; block >= sums.list[job].blocks(); ++job) block -= sums.list[job].blocks();
-  if (job >= ColumnSums::kFirstDepthwise) ptx::wait_for_previous_kernel();
-  sums.list[job].run<kThreads>(block);
+}
+
+__global__ void __launch_bounds__(kThreads, 4)
+    finish(const __grid_constant__ BackwardCall call, const __grid_constant__ ColumnSums sums) {
+  int block = block_index();
+  for (int job = 0; job < ColumnSums::kCount; ++job) {
+    if (job == ColumnSums::kFirstDepthwise) {
+      if (block < 2 * blocks_per_weight(call.problem.shape)) {
+        finish_weight(call, block);
+        return;
+      }
+      block -= 2 * blocks_per_weight(call.problem.shape);
+      ptx::wait_for_previous_kernel();
+    }
+    if (block < sums.list[job].blocks()) {
+      sums.list[job].run<kThreads>(block);
+      return;
+    }
+    block -= sums.list[job].blocks();
+  }
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ __device__ void fold_row(const FoldedLayer& layer, int row, const float* __restr
       shifted = fmaf(values[i], shifts[i], shifted);
       values[i] *= scales[i];
     }
-    store_operand<T>(layer.weight, row, column, values);
+    store_any_operand<T>(layer.weight, row, column, values);
   }
   const float folded = bias[row] + sum_over_lanes(shifted);
   if (lane_index() == 0) {

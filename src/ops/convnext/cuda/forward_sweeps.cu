@@ -18,10 +18,11 @@ __global__ void __launch_bounds__(Sweep::kThreads, 5) square_sums(const __grid_c
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
   Octet sums{};
-  sweep.run<4>([&](std::int64_t offset) { return PackedOctet<T>::load(call.scratch.expanded, offset); },
-               [&](const PackedOctet<T>& z, std::int64_t /*offset*/) {
-                 add_squared_gelu<T, Form>(sums, z.unpacked());
-               });
+  sweep.run<8 / sizeof(T)>(
+      [&](std::int64_t offset) { return PackedOctet<T>::load(call.scratch.expanded, offset); },
+      [&](const PackedOctet<T>& z, std::int64_t /*offset*/) {
+        add_squared_gelu<T, Form>(sums, z.unpacked());
+      });
   sweep.store_sums(sums, call.scratch.square_parts);
 }
 
@@ -31,14 +32,14 @@ __global__ void __launch_bounds__(Sweep::kThreads, 5) respond(const __grid_const
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
   const Octet response = sweep.of_sample(call.scratch.response);
-  sweep.run<4>([&](std::int64_t offset) { return PackedOctet<T>::load(call.scratch.expanded, offset); },
-               [&](const PackedOctet<T>& z, std::int64_t offset) {
-                 Octet values = z.unpacked();
+  sweep.run<8 / sizeof(T)>(
+      [&](std::int64_t offset) { return PackedOctet<T>::load(call.scratch.expanded, offset); },
+      [&](const PackedOctet<T>& z, std::int64_t offset) {
+        Octet values = z.unpacked();
 #pragma unroll
-                 for (int i = 0; i < Octet::kSize; ++i)
-                   values[i] = gelu<T, Form>(values[i]).value * response[i];
-                 store_octet(static_cast<T*>(call.scratch.responded) + offset, values);
-               });
+        for (int i = 0; i < Octet::kSize; ++i) values[i] = gelu<T, Form>(values[i]).value * response[i];
+        store_octet(static_cast<T*>(call.scratch.responded) + offset, values);
+      });
 }
 
 // A warp takes 8 tokens by 32 channels, which moves whole sectors in either layout.
@@ -68,7 +69,7 @@ __global__ void __launch_bounds__(Sweep::kThreads) add_residual(const __grid_con
 }  // namespace
 
 void launch_square_sums(const ForwardCall& call, StreamView stream) {
-  with_half_type(call.problem.dtype, [&]<class T>(T) {
+  with_element_type(call.problem.dtype, [&]<class T>(T) {
     with_gelu(call.problem.gelu, [&]<class Form>(Form) {
       launch<square_sums<T, Form::value>>(
           Sweep::launch("square_sums", call.problem.shape, call.plan.slices, stream), call);
@@ -77,7 +78,7 @@ void launch_square_sums(const ForwardCall& call, StreamView stream) {
 }
 
 void launch_respond(const ForwardCall& call, StreamView stream) {
-  with_half_type(call.problem.dtype, [&]<class T>(T) {
+  with_element_type(call.problem.dtype, [&]<class T>(T) {
     with_gelu(call.problem.gelu, [&]<class Form>(Form) {
       launch<respond<T, Form::value>>(Sweep::launch("respond", call.problem.shape, call.plan.slices, stream),
                                       call);

@@ -92,6 +92,8 @@ template <class T, class Product>
 __device__ void fetch_norm_inputs(const BackwardCall& call, const Product& product,
                                   SharedStorage<Product>& shared) {
   const int token = product.row(0) - Product::tile_row(0) + thread_index();
+  if (thread_index() < call.problem.shape.channels)
+    ptx::prefetch_to_l2(call.problem.parameters.norm_weight + thread_index());
   if (thread_index() < Product::kRows) {
     shared.rstd[thread_index()] = token < call.problem.shape.tokens() ? call.problem.rstd(token) : 0.0F;
   }
@@ -132,7 +134,7 @@ __global__ void __launch_bounds__(TokenProduct<T, Tile>::kThreads, kRowProductCo
 void launch_grad_conv(const BackwardCall& call, StreamView stream) {
   const Shape& shape = call.problem.shape;
   with_element_type(call.problem.dtype, [&]<class T>(T) {
-    with_row_tile(call.plan.grad_conv_tile, [&]<class Tile>(Tile) {
+    with_row_tile<RowTile::rows_128>(call.plan.grad_conv_tile, [&]<class Tile>(Tile) {
       using Product = TokenProduct<T, Tile::value>;
       launch<grad_conv<T, Tile::value>>(
           {.name = "grad_conv",

@@ -28,15 +28,26 @@ __device__ void prefetch_expanded(const BackwardProblem& problem, const Product&
   }
 }
 
+template <class T, class Product>
+struct ExpandedRows {
+  PackedOctet<T> rows[Product::kLaneRows];
+
+  __device__ void load(const BackwardProblem& problem, const Product& product) {
+    const int k = min(product.column(), problem.shape.hidden - Octet::kSize);
+#pragma unroll
+    for (int i = 0; i < Product::kLaneRows; ++i) {
+      rows[i] = PackedOctet<T>::load(
+          expanded_at<T>(problem, min(product.row(i), problem.shape.tokens() - 1), k), 0);
+    }
+  }
+};
+
 template <class T, Gelu Form, class Product>
-__device__ void store_gradient(const BackwardCall& call, const Product& product) {
+__device__ void store_gradient(const BackwardCall& call, const Product& product,
+                               const ExpandedRows<T, Product>& expanded) {
   const Shape& shape = call.problem.shape;
   const int k = product.column();
   if (k >= shape.hidden) return;
-  const auto load_row = [&](int i) {
-    return load_octet(expanded_at<T>(call.problem, min(product.row(i), shape.tokens() - 1), k));
-  };
-  Octet z = load_row(0);
   ptx::wait_for_previous_kernel();
 
   int sample_end = 0;
@@ -46,7 +57,7 @@ __device__ void store_gradient(const BackwardCall& call, const Product& product)
   for (int i = 0; i < Product::kLaneRows; ++i) {
     const int token = product.row(i);
     if (token >= shape.tokens()) return;
-    const Octet next_z = i + 1 < Product::kLaneRows ? load_row(i + 1) : Octet{};
+    const Octet z = expanded.rows[i].unpacked();
     if (token >= sample_end) {
       const int sample = token / shape.sample_tokens();
       sample_end = (sample + 1) * shape.sample_tokens();
@@ -60,7 +71,6 @@ __device__ void store_gradient(const BackwardCall& call, const Product& product)
       gradient[j] = expanded_gradient(gradient[j], gelu<T, Form>(z[j]), response[j], factor[j]);
     }
     store_operand<T>(call.scratch.grad_expanded, token, k, gradient);
-    z = next_z;
   }
 }
 
@@ -69,14 +79,21 @@ __global__ void __launch_bounds__(TokenProduct<T, Tile>::kThreads, kRowProductCo
     grad_expanded(const __grid_constant__ BackwardCall call) {
   using Product = TokenProduct<T, Tile>;
   auto product = product_of_block<Product>(block_index(), call.problem.shape.hidden);
-  prefetch_expanded<T>(call.problem, product);
+  // 16-bit Z fits in registers beside the product; float waits in L2.
+  ExpandedRows<T, Product> expanded;
+  if constexpr (kIsFloat<T>) {
+    prefetch_expanded<T>(call.problem, product);
+  } else {
+    expanded.load(call.problem, product);
+  }
   product.multiply(call.scratch.grad_branch, call.scratch.project_weight_t,
                    shared_storage<typename Product::SharedStorage>());
+  if constexpr (kIsFloat<T>) expanded.load(call.problem, product);
   ptx::let_next_kernel_start();
   if (call.problem.gelu == Gelu::tanh) {
-    store_gradient<T, Gelu::tanh>(call, product);
+    store_gradient<T, Gelu::tanh>(call, product, expanded);
   } else {
-    store_gradient<T, Gelu::erf>(call, product);
+    store_gradient<T, Gelu::erf>(call, product, expanded);
   }
 }
 
@@ -85,7 +102,7 @@ __global__ void __launch_bounds__(TokenProduct<T, Tile>::kThreads, kRowProductCo
 void launch_grad_expanded(const BackwardCall& call, StreamView stream) {
   const Shape& shape = call.problem.shape;
   with_element_type(call.problem.dtype, [&]<class T>(T) {
-    with_row_tile(call.plan.grad_expanded_tile, [&]<class Tile>(Tile) {
+    with_row_tile<RowTile::rows_64>(call.plan.grad_expanded_tile, [&]<class Tile>(Tile) {
       using Product = TokenProduct<T, Tile::value>;
       launch<grad_expanded<T, Tile::value>>(
           {.name = "grad_expanded",

@@ -31,8 +31,8 @@ __device__ void sample_step(const BackwardCall& call, int sample) {
   for (int k = thread_index(); k < hidden; k += kThreads) {
     const float n = g[k] / m;
     const float gamma = problem.parameters.grn_weight[k];
-    const float s = sum_terms(0, rows.count, 1,
-                              [&](int part) { return parts[static_cast<std::int64_t>(part) * hidden + k]; });
+    const float s = sum_terms<16>(
+        0, rows.count, 1, [&](int part) { return parts[static_cast<std::int64_t>(part) * hidden + k]; });
     call.scratch.grn_weight.values[first + k] = n * s;
     q[k] = gamma * s;
     t += gamma * s / m * n;
@@ -42,7 +42,7 @@ __device__ void sample_step(const BackwardCall& call, int sample) {
     q[k] = problem.activation_factor(q[k], g[k], m, mean_t);
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     grn_gradient(const __grid_constant__ BackwardCall call, const ColumnSum project_bias) {
   ptx::let_next_kernel_start();
   if (block_index() < project_bias.blocks()) {

@@ -40,7 +40,7 @@ __device__ void compute_means(const BackwardCall& call, int first_token, int tok
 #pragma unroll 4
   for (int c = thread_index() % kTokenLanes * Octet::kSize; c < channels; c += kTokenLanes * Octet::kSize) {
     add_token_sums(sums, load_octet(token_row<T>(call, token) + c),
-                   load_operand<T>(call.scratch.normalized, token, c),
+                   load_any_operand<T>(call.scratch.normalized, token, c),
                    load_unaligned_octet(call.problem.parameters.norm_weight + c));
   }
   const float2 means{sum_over_lanes<1, kTokenLanes>(sums.x) / static_cast<float>(channels),
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kThreads) norm_gradient(const __grid_constant_
     for (int row = team < teams ? team : tokens; row < tokens; row += teams) {
       T* values = token_row<T>(call, first_token + row) + c;
       const Octet d = load_octet(values);
-      const Octet normalized = load_operand<T>(call.scratch.normalized, first_token + row, c);
+      const Octet normalized = load_any_operand<T>(call.scratch.normalized, first_token + row, c);
       sums.add(d, normalized);
       store_octet(values, norm_gradient_of(d, normalized, weight, shared.means[row], shared.rstd[row]));
     }

@@ -153,7 +153,7 @@ __device__ void convert_tile(const Conversion& job, int block, SharedStorage& sh
       sums[i] += values[pass][i];
     }
     if (!job.in_place())
-      store_operand<T>(job.result, first_row + tile_row + pass * kRowsPerPass, column, values[pass]);
+      store_any_operand<T>(job.result, first_row + tile_row + pass * kRowsPerPass, column, values[pass]);
   }
   if (job.column_sums != nullptr) store_column_sums(job, row_tile, first_column, sums, shared);
 }

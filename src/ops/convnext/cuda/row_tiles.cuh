@@ -18,15 +18,15 @@ inline constexpr cuda::RowProductConfig kRowProductConfig{
 template <class T, RowTile Tile>
 using TokenProduct = cuda::RowProduct<T, kRowProductConfig<Tile>>;
 
-/// Calls `visit` with the tile as a compile-time constant.
-template <class Visitor>
+/// Calls `visit` with the tile as a compile-time constant, `Tallest` at most.
+template <RowTile Tallest, class Visitor>
 void with_row_tile(RowTile tile, const Visitor& visit) {
   if (tile == RowTile::rows_32) {
     visit(std::integral_constant<RowTile, RowTile::rows_32>{});
   } else if (tile == RowTile::rows_64) {
     visit(std::integral_constant<RowTile, RowTile::rows_64>{});
   } else {
-    visit(std::integral_constant<RowTile, RowTile::rows_128>{});
+    visit(std::integral_constant<RowTile, Tallest>{});
   }
 }
 
