@@ -119,10 +119,12 @@ def show(result: dict[str, Any], compiled: dict[str, Any]) -> None:
     if "error" in result:
         print(f"{line}failed: {result['error']}", flush=True)
         return
-    peak = result["peak_mib"]
-    line += f"{result['ms']:>9.3f}{result['host_ms']:>9.3f}{f'{peak:.0f}' if peak else '-':>10}"
+    peak, gpu = result["peak_mib"], result["gpu_ms"]
+    line += f"{result['ms']:>9.3f}{result['host_ms']:>9.3f}{f'{gpu:.3f}' if gpu else '-':>9}"
+    line += f"{f'{peak:.0f}' if peak else '-':>10}"
     if "patched" in result["mode"] and "ms" in compiled:
         line += f"   {compiled['ms'] / result['ms']:.2f}× speed"
+        line += f" ({compiled['gpu_ms'] / gpu:.2f}× on the GPU alone)" if gpu else ""
         line += f", {peak / compiled['peak_mib']:.2f}× memory" if peak else ""
     print(line, flush=True)
     for kernel in result.get("kernels", [])[:KERNELS_SHOWN]:
@@ -145,7 +147,10 @@ def measure_all(
         ", ".join(f"{name} {value}" for name, value in machine.items()),
         f"(ready in {time.monotonic() - start:.0f} s)",
     )
-    print(f"{'case':<22}{'mode':<18}{'ms':>9}{'host ms':>9}{'peak MiB':>10}   against compiled", flush=True)
+    print(
+        f"{'case':<22}{'mode':<18}{'ms':>9}{'host ms':>9}{'GPU ms':>9}{'peak MiB':>10}   against compiled",
+        flush=True,
+    )
     results: dict[tuple[Case, str], dict[str, Any]] = {}
     for run in options.runs:
         case, mode = run

@@ -21,6 +21,7 @@ from nearlight._block_calls import force_gpu_variant
 
 WARM_UP_STEPS = 3
 ROUNDS = 5
+HOLD_CYCLES_PER_HOST_MS = 6e6  # three times as long as the host needs, at 2 GHz
 
 
 class Run:
@@ -91,6 +92,16 @@ class Run:
         self.wait()
         return (issued - start) * 1e3 / count, (time.perf_counter() - start) * 1e3 / count
 
+    def time_on_gpu(self, step: Callable[[], None], host_ms: float) -> float:
+        """Milliseconds of a step that the host issued while the GPU was held up."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(round(host_ms * HOLD_CYCLES_PER_HOST_MS))
+        start.record()
+        step()
+        end.record()
+        self.wait()
+        return float(start.elapsed_time(end))
+
     def measure(self, seconds: float, *, profile: bool) -> dict[str, Any]:
         step, on_gpu = self.make_step(), self.device.type == "cuda"
         self.time_steps(step, WARM_UP_STEPS)
@@ -99,10 +110,14 @@ class Run:
         singles = [self.time_steps(step, 1) for _ in range(WARM_UP_STEPS)]
         count = max(2, round(seconds * 1e3 / ROUNDS / min(ms for _, ms in singles)))
         rounds = [self.time_steps(step, count)[1] for _ in range(ROUNDS)]
+        host_ms = min(host for host, _ in singles)
         return {
             "ms": statistics.median(rounds),
             "rounds_ms": rounds,
-            "host_ms": min(host for host, _ in singles),
+            "host_ms": host_ms,
+            "gpu_ms": statistics.median(self.time_on_gpu(step, host_ms) for _ in range(ROUNDS))
+            if on_gpu
+            else None,
             "peak_mib": torch.cuda.max_memory_allocated() / 2**20 if on_gpu else None,
             **({"kernels": self.profile(step)} if profile else {}),
         }

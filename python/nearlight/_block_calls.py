@@ -79,8 +79,10 @@ def force_gpu_variant(name: str | None) -> None:
     _gpu_variant = name.encode() if name else None
 
 
-def _library_shape(name: str, tensor: torch.Tensor) -> tuple[int, ...]:
-    """Models keep vectors and matrices with extra axes of size 1, which the library does not want."""
+def _library_shape(name: str, tensor: torch.Tensor, pixels: torch.Size) -> tuple[int, ...]:
+    if name == "expanded" and tensor.dim() == 3 and tensor.shape[1] == pixels.numel():
+        return (tensor.shape[0], *pixels, tensor.shape[2])
+    # Models keep vectors and matrices with extra axes of size 1, which the library does not want.
     if name.removeprefix("grad_") not in PARAMETERS or name.endswith("dwconv_weight"):
         return tuple(tensor.shape)
     return tuple(extent for extent in tensor.shape if extent != 1)
@@ -97,7 +99,7 @@ class _Call:
         present = [(name, tensor) for name, tensor in zip(names, tensors, strict=False) if tensor is not None]
         self._tensors = (_library.DLTensor * len(present))()  # owns the shapes and strides
         for index, (name, tensor) in enumerate(present):
-            self._tensors[index] = _describe(operation, name, tensor)
+            self._tensors[index] = _describe(operation, name, tensor, present[0][1].shape[2:])
             setattr(self._arguments, name, ctypes.addressof(self._tensors[index]))
         words = (ctypes.c_uint64 * (ctypes.sizeof(self._tensors) // 8)).from_buffer(self._tensors)
         self._words, self._data = words, slice(None, None, len(words) // len(present))
@@ -151,8 +153,8 @@ def _dl_type(operation: str, name: str, dtype: torch.dtype) -> tuple[int, int, i
     return _DL_TYPES[dtype]
 
 
-def _describe(operation: str, name: str, tensor: torch.Tensor) -> _library.DLTensor:
-    shape = _library_shape(name, tensor)
+def _describe(operation: str, name: str, tensor: torch.Tensor, pixels: torch.Size) -> _library.DLTensor:
+    shape = _library_shape(name, tensor, pixels)
     strides = row_major_strides(shape) if tensor.is_contiguous() else image_strides(shape, channels_last=True)
     device = _library.dl_device(tensor.device.index if tensor.is_cuda else None)
     dims = ctypes.c_int64 * len(shape)
@@ -240,7 +242,8 @@ def forward_results(
         _empty_image(x),
         torch.empty_like(x, dtype=branch_dtype, memory_format=torch.channels_last),
         torch.empty(b, h, w, dtype=torch.float32, device=device),
-        torch.empty(b, h, w, k, dtype=branch_dtype, device=device),
+        # Inductor takes any saved 4-D tensor for an NCHW image, and would transpose Z and transpose it back.
+        torch.empty(b, h * w, k, dtype=branch_dtype, device=device),
         torch.empty(b, k, dtype=torch.float32, device=device) if has_grn else None,
     ]
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from blocks import (
@@ -11,6 +13,7 @@ from blocks import (
     step,
 )
 from torch._dynamo.backends.common import aot_autograd
+from torch._inductor.utils import run_and_get_code
 from torch.utils.checkpoint import checkpoint
 
 import nearlight
@@ -107,3 +110,12 @@ def test_inductor(device):
     results = step(patched, x, dtype=dtype, call=torch.compile(patched, fullgraph=True))
     assert_same_bits(results, step(patched, x, dtype=dtype))
     assert all(parameter.grad.stride() == parameter.stride() for parameter in patched.parameters())
+
+
+def test_inductor_copies_nothing_that_a_block_saves(device):
+    # A convolution turns on Inductor's layout pass, which restrides the 4-D tensors that a graph saves.
+    _, patched = pair(small_model().to(memory_format=torch.channels_last), device)
+    compiled = torch.compile(patched, fullgraph=True, options={"force_layout_optimization": True})
+    _, (forward, *_) = run_and_get_code(step, patched, image(SHAPE, device), call=compiled)
+    assert "nearlight.convnext_forward" in forward
+    assert not re.findall(r"fused\w*_convnext_forward\w*", forward)
