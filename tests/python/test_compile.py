@@ -113,8 +113,9 @@ def test_inductor(device):
 
 
 def test_inductor_copies_nothing_that_a_block_saves(device):
-    # A convolution turns on Inductor's layout pass, which restrides the 4-D tensors that a graph saves.
-    _, patched = pair(small_model().to(memory_format=torch.channels_last), device)
+    # Between two convolutions, Inductor restrides the 4-D tensors that a graph saves.
+    layers = torch.nn.Sequential(*small_model(), torch.nn.Conv2d(16, 16, 3, padding=1))
+    _, patched = pair(layers.to(memory_format=torch.channels_last), device)
     compiled = torch.compile(patched, fullgraph=True, options={"force_layout_optimization": True})
     _, (forward, *_) = run_and_get_code(step, patched, image(SHAPE, device), call=compiled)
     assert "nearlight.convnext_forward" in forward
