@@ -75,8 +75,6 @@ ExitCode bench(const BenchOptions& options) {
                                                                      : ExitCode::check_failed;
 }
 
-}  // namespace
-
 Command bench_command() {
   const auto options = std::make_shared<BenchOptions>();
   return {
@@ -107,4 +105,7 @@ Command bench_command() {
       .run = [options] { return bench(*options); }};
 }
 
+const Registration kBench(bench_command);
+
+}  // namespace
 }  // namespace nearlight::cli

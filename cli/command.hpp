@@ -13,12 +13,13 @@ namespace nearlight::cli {
 enum class ExitCode : std::uint8_t { passed = 0, check_failed = 1, bad_input = 2 };
 
 struct Option {
-  std::string name{};  ///< "--flag", or a bare word for a required positional argument
+  std::string name{};  ///< "--flag", or a bare word for a positional argument
   std::string value_name{};
   std::string help{};
-  /// A vector makes the option repeatable.
+  /// A vector makes the option repeatable, a bool makes it a switch, and an optional lets a positional be
+  /// left out.
   std::variant<std::string*, std::optional<std::string>*, std::optional<std::uint32_t>*,
-               std::vector<std::string>*>
+               std::optional<double>*, std::vector<std::string>*, bool*>
       target{};
   std::vector<std::string> choices{};
 };
@@ -27,9 +28,13 @@ struct Command {
   std::string name{};
   std::string help{};
   std::vector<Option> options{};
-  std::function<ExitCode()> run{};  ///< owns the options' targets; whatever it throws is bad input
+  std::function<ExitCode()> run{};     ///< owns the options' targets; whatever it throws is bad input
+  std::vector<Command> subcommands{};  ///< in place of `run`
 };
 
-Command bench_command();
+/// A subcommand's file announces it with one of these at namespace scope.
+struct Registration {
+  explicit Registration(Command (*describe)());
+};
 
 }  // namespace nearlight::cli

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <exception>
 #include <iostream>
 
@@ -9,11 +10,43 @@
 namespace nearlight::cli {
 namespace {
 
+std::vector<Command>& commands() {
+  static std::vector<Command> registered;
+  return registered;
+}
+
 void add_option(CLI::App& to, const Option& option) {
+  if (bool* const* is_set = std::get_if<bool*>(&option.target)) {
+    to.add_flag(option.name, **is_set, option.help);
+    return;
+  }
   CLI::Option* added = std::visit(
       [&](auto* target) { return to.add_option(option.name, *target, option.help); }, option.target);
-  added->type_name(option.value_name)->allow_extra_args(false)->required(!option.name.starts_with('-'));
+  added->type_name(option.value_name);
+  if (option.name.starts_with('-')) {
+    added->allow_extra_args(false);
+  } else {
+    added->required(!std::holds_alternative<std::optional<std::string>*>(option.target));
+  }
   if (!option.choices.empty()) added->check(CLI::IsMember(option.choices).description(""));
+}
+
+void add_commands(CLI::App& to, const std::vector<Command>& choices) {
+  to.require_subcommand(0, 1);
+  for (const Command& command : choices) {
+    CLI::App* added = to.add_subcommand(command.name, command.help);
+    for (const Option& option : command.options) add_option(*added, option);
+    add_commands(*added, command.subcommands);
+  }
+}
+
+ExitCode run_chosen(const CLI::App& app, const std::vector<Command>& choices) {
+  for (const Command& command : choices) {
+    if (!app.got_subcommand(command.name)) continue;
+    return command.run ? command.run() : run_chosen(*app.get_subcommand(command.name), command.subcommands);
+  }
+  std::cerr << app.help();
+  return ExitCode::bad_input;
 }
 
 ExitCode refuse(const std::string& cause) {
@@ -26,12 +59,8 @@ ExitCode run(int argc, char** argv) {
   app.set_version_flag("--version", std::string("nearlight " NEARLIGHT_HARNESS_VERSION) +
                                         (built_with_cuda() ? " (CPU and CUDA)" : " (CPU only)"));
   app.footer("Exit codes: 0 all passed; 1 a check failed; 2 bad usage or input, or no such device.");
-  app.require_subcommand(0, 1);
-  const std::vector<Command> commands{bench_command()};
-  for (const Command& command : commands) {
-    CLI::App* subcommand = app.add_subcommand(command.name, command.help);
-    for (const Option& option : command.options) add_option(*subcommand, option);
-  }
+  std::ranges::sort(commands(), {}, &Command::name);
+  add_commands(app, commands());
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -40,14 +69,13 @@ ExitCode run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return refuse(std::string(error.what()) + " (see --help)");
   }
-  for (const Command& command : commands) {
-    if (app.got_subcommand(command.name)) return command.run();
-  }
-  std::cerr << app.help();
-  return ExitCode::bad_input;
+  return run_chosen(app, commands());
 }
 
 }  // namespace
+
+Registration::Registration(Command (*describe)()) { commands().push_back(describe()); }
+
 }  // namespace nearlight::cli
 
 int main(int argc, char** argv) {

@@ -17,6 +17,16 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
 
+# Adds every subfolder that has build rules, so that a new one needs no entry in a list.
+function(nearlight_add_folders parent)
+  file(GLOB rules CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/${parent}/*/CMakeLists.txt")
+  foreach(file IN LISTS rules)
+    get_filename_component(folder "${file}" DIRECTORY)
+    get_filename_component(folder "${folder}" ABSOLUTE)
+    add_subdirectory("${folder}")
+  endforeach()
+endfunction()
+
 option(NEARLIGHT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 if(NEARLIGHT_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all;-g1>")

@@ -46,3 +46,5 @@ if(NEARLIGHT_HAS_CUDA)
   endif()
 endif()
 target_compile_definitions(nearlight_timers PUBLIC NEARLIGHT_HAS_CUPTI=${has_cupti})
+
+nearlight_add_folders(.)

@@ -17,9 +17,10 @@ else()
 endif()
 
 nearlight_layer(ops)
-add_subdirectory(ops/convnext)
+nearlight_add_folders(ops)
 
-nearlight_layer(c_api c_api/call.cpp c_api/convnext.cpp c_api/library.cpp c_api/sol.cpp)
+file(GLOB c_api_sources CONFIGURE_DEPENDS c_api/*.cpp)
+nearlight_layer(c_api ${c_api_sources})
 target_link_libraries(nearlight_c_api PRIVATE nearlight_dlpack OpenMP::OpenMP_CXX)
 
 add_library(nearlight SHARED)
