@@ -1,0 +1,165 @@
+// Batched matrix products, QR and SVD, in float32, float64, complex64 and complex128.
+//
+// A batch is equal (one array [..., m, n] with any strides), a list of separate matrices, or blocks at
+// offsets in a buffer, for which a plan is made once. With k = min(m, n):
+//
+//   matmul    C = alpha · A B + beta · C          at beta = 0, C is not read
+//   qr        A = Q R                             Q is m × k; R is k × n, its diagonal real and not negative
+//   svd       A = U diag(S) Vh                    U is m × k and Vh is k × n; S is real and descends; the
+//   first svdvals   S alone                             largest entry of each column of U is real and
+//   positive
+//
+// Results overlap neither each other nor an input. A call runs on the context's stream and, with no matrix
+// over 128 × 128, does not wait for the device. Without a workspace in the context, it takes what it needs
+// from the stream-ordered pool. Everything may be called from several threads at once.
+#pragma once
+
+#include <complex>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "nearlight/device.hpp"
+#include "nearlight/tensor.hpp"
+
+namespace nearlight::linalg {
+
+/// How an input is read. Nothing is copied for it.
+enum class Op : std::uint8_t { none, transpose, conjugate, adjoint };
+
+/// How the factorization of one matrix ended. Later releases may add values; any but `ok` is a failure.
+enum class Status : std::int32_t {
+  ok = 0,
+  not_finite = 1,  ///< it holds NaN or Inf, and all its results are NaN
+  not_converged = 2,
+};
+
+struct MatmulOptions {
+  Op op_a = Op::none;
+  Op op_b = Op::none;
+  std::complex<double> alpha = 1;  ///< real for a real dtype, like beta
+  std::complex<double> beta = 0;
+};
+
+struct FactorOptions {
+  Op op = Op::none;
+  std::optional<TensorView> status{};  ///< result: a Status for each matrix; contiguous int32, on a's device
+};
+
+// Equal batches. The batch axes of matmul's a and b broadcast to those of c. The last axis of s is
+// contiguous.
+
+void matmul(const TensorView& a, const TensorView& b, const TensorView& c, const Context& context = {},
+            const MatmulOptions& options = {});
+void qr(const TensorView& a, const TensorView& q, const TensorView& r, const Context& context = {},
+        const FactorOptions& options = {});
+void svd(const TensorView& a, const TensorView& u, const TensorView& s, const TensorView& vh,
+         const Context& context = {}, const FactorOptions& options = {});
+void svdvals(const TensorView& a, const TensorView& s, const Context& context = {},
+             const FactorOptions& options = {});
+
+/// The workspace that an equal batch needs; matmul needs none. `a` may come without memory.
+std::size_t qr_workspace_bytes(const TensorView& a, Op op = Op::none);
+std::size_t svd_workspace_bytes(const TensorView& a, Op op = Op::none);
+std::size_t svdvals_workspace_bytes(const TensorView& a, Op op = Op::none);
+
+// Lists of matrices of any sizes, of one dtype and on one device. Each call plans anew, with memory from the
+// pool, so it cannot be captured in a CUDA graph.
+
+using Matrices = std::span<const TensorView>;
+
+void matmul(Matrices a, Matrices b, Matrices c, StreamView stream = {}, const MatmulOptions& options = {});
+void qr(Matrices a, Matrices q, Matrices r, StreamView stream = {}, const FactorOptions& options = {});
+void svd(Matrices a, Matrices u, Matrices s, Matrices vh, StreamView stream = {},
+         const FactorOptions& options = {});
+void svdvals(Matrices a, Matrices s, StreamView stream = {}, const FactorOptions& options = {});
+
+// Blocks in buffers. A buffer is a contiguous array, of any shape, that holds all of an operand's blocks.
+
+/// Entry (i, j) is element `offset + i · row_stride + j · column_stride` of the buffer.
+struct Block {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t offset = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+};
+
+using Blocks = std::span<const Block>;
+
+struct Shape {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+};
+
+enum class Order : std::uint8_t { column_major, row_major };
+
+/// Dense blocks of these shapes, one after another.
+std::vector<Block> packed(std::span<const Shape> shapes, Order order = Order::column_major);
+
+/// The fewest elements that a buffer with these blocks can have.
+std::int64_t buffer_elements(Blocks blocks);
+
+namespace detail {
+class ProductPlan;
+class FactorPlan;
+}  // namespace detail
+
+// A plan checks and sorts its blocks once, and keeps their table on the device. It holds no data, so it runs
+// on any buffers and streams, also at the same time, and its copies share the table. Making one, and
+// destroying its last copy, may wait for the device.
+
+/// c[i] = alpha · op_a(a[i]) · op_b(b[i]) + beta · c[i].
+class MatmulPlan {
+ public:
+  MatmulPlan(Device device, DType dtype, Blocks a, Blocks b, Blocks c, Op op_a = Op::none,
+             Op op_b = Op::none);
+
+  void run(const TensorView& a, const TensorView& b, const TensorView& c, const Context& context = {},
+           std::complex<double> alpha = 1, std::complex<double> beta = 0) const;
+
+ private:
+  std::shared_ptr<const detail::ProductPlan> plan_;
+};
+
+class QrPlan {
+ public:
+  QrPlan(Device device, DType dtype, Blocks a, Blocks q, Blocks r, Op op = Op::none);
+
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  void run(const TensorView& a, const TensorView& q, const TensorView& r, const Context& context = {},
+           const std::optional<TensorView>& status = {}) const;
+
+ private:
+  std::shared_ptr<const detail::FactorPlan> plan_;
+};
+
+/// The blocks' singular values follow one another in the buffer s.
+class SvdPlan {
+ public:
+  SvdPlan(Device device, DType dtype, Blocks a, Blocks u, Blocks vh, Op op = Op::none);
+
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  void run(const TensorView& a, const TensorView& u, const TensorView& s, const TensorView& vh,
+           const Context& context = {}, const std::optional<TensorView>& status = {}) const;
+
+ private:
+  std::shared_ptr<const detail::FactorPlan> plan_;
+};
+
+class SvdvalsPlan {
+ public:
+  SvdvalsPlan(Device device, DType dtype, Blocks a);
+
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  void run(const TensorView& a, const TensorView& s, const Context& context = {},
+           const std::optional<TensorView>& status = {}) const;
+
+ private:
+  std::shared_ptr<const detail::FactorPlan> plan_;
+};
+
+}  // namespace nearlight::linalg
