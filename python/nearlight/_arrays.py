@@ -1,0 +1,291 @@
+"""PyTorch's, NumPy's and CuPy's arrays behind one face. None of them is imported unless the caller has."""
+
+import abc
+import ctypes
+import functools
+import math
+import struct
+import sys
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from nearlight._library import DLTensor, dl_device
+
+DLPACK_TYPES = {
+    "float16": (2, 16),
+    "bfloat16": (4, 16),
+    "float32": (2, 32),
+    "float64": (2, 64),
+    "complex64": (5, 64),
+    "complex128": (5, 128),
+    "int8": (0, 8),
+    "int16": (0, 16),
+    "int32": (0, 32),
+    "int64": (0, 64),
+    "uint8": (1, 8),
+    "bool": (6, 8),
+}
+"""DLPack's code and bits for each dtype that the library knows."""
+
+_MOST_CPU_THREADS = 64
+
+
+@functools.cache
+def _dltensor_layout(rank: int) -> tuple[struct.Struct, Any]:
+    layout = struct.Struct(f"=QiiiBBHQQQ{2 * rank}q")
+    return layout, ctypes.c_uint64 * (layout.size // 8)
+
+
+def dltensor(
+    address: int, cuda_index: int | None, dtype: str, shape: Sequence[int], strides: Sequence[int]
+) -> Any:
+    """A `const DLTensor*` argument that holds its own shape and strides. `ctypes.addressof` takes it too."""
+    rank = len(shape)
+    layout, memory_type = _dltensor_layout(rank)
+    memory = memory_type()
+    dims = ctypes.addressof(memory) + ctypes.sizeof(DLTensor)
+    header = (address, *dl_device(cuda_index), rank, *DLPACK_TYPES[dtype], 1, dims, dims + 8 * rank, 0)
+    layout.pack_into(memory, 0, *header, *shape, *strides)
+    return memory
+
+
+class Array(abc.ABC):
+    """A caller's array, or a result for the caller. It keeps `native`, and so the memory, alive."""
+
+    __slots__ = ("address", "byte_strides", "cuda_index", "dtype", "itemsize", "native", "shape")
+
+    kind: ClassVar[str]
+    native: Any
+    address: int
+    shape: tuple[int, ...]
+    byte_strides: tuple[int, ...]
+    dtype: str  # as in "float64"
+    itemsize: int
+    cuda_index: int | None  # None on the CPU
+
+    @abc.abstractmethod
+    def __init__(self, native: Any) -> None: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def checked(cls, operation: str, name: str, native: Any) -> "Array":
+        """Refuses an array whose values are not simply its memory."""
+
+    @abc.abstractmethod
+    def empty(self, shape: Sequence[int], dtype: str | None = None) -> "Array":
+        """A new row-major array of this kind and device, usable on `stream()`. The dtype defaults to ours."""
+
+    @abc.abstractmethod
+    def stream(self) -> int:
+        """The `cudaStream_t` that this kind of array is now computed on; 0 on the CPU."""
+
+    def part(self, offset: int, shape: Sequence[int]) -> Any:
+        """Of an array with one axis: a native row-major view of the elements from `offset` on."""
+        return self.native[offset : offset + math.prod(shape)].reshape(shape)
+
+    def readable(self) -> "Array":
+        """Itself, or a copy in the rare case that strides and a conjugation cannot describe its values."""
+        return self
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+        return tuple([stride // self.itemsize for stride in self.byte_strides])
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.cuda_index is None else f"cuda:{self.cuda_index}"
+
+    @property
+    def conjugated(self) -> bool:
+        """Whether the values are the conjugates of the memory."""
+        return False
+
+    @property
+    def needs_grad(self) -> bool:
+        """Whether autograd, in either direction, expects to see what is done with it."""
+        return False
+
+    @property
+    def cpu_threads(self) -> int:
+        """For `nearlight_options`."""
+        return 0
+
+    def dltensor(self) -> Any:
+        return dltensor(self.address, self.cuda_index, self.dtype, self.shape, self.strides)
+
+
+@functools.cache
+def _dtype_name(dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+
+
+class TorchArray(Array):
+    __slots__ = ()
+    kind = "torch.Tensor"
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self.address = native.data_ptr()
+        self.shape = tuple(native.shape)
+        self.dtype = _dtype_name(native.dtype)
+        self.itemsize = itemsize = native.element_size()
+        self.byte_strides = tuple([stride * itemsize for stride in native.stride()])
+        self.cuda_index = native.get_device() if native.is_cuda else None
+
+    @classmethod
+    def checked(cls, operation: str, name: str, native: Any) -> Array:
+        if native.layout is not sys.modules["torch"].strided or native.is_nested or native.is_quantized:
+            raise TypeError(f"{operation}: {name} must be a dense tensor, not sparse, nested or quantized")
+        if not (native.is_cuda or native.is_cpu):
+            raise ValueError(
+                f"{operation}: {name} must be on the CPU or a CUDA device, but is on {native.device}"
+            )
+        try:
+            return cls(native)
+        except RuntimeError as error:
+            raise TypeError(
+                f"{operation}: {name} has no memory of its own, as under torch.vmap or torch.func: {error}"
+            ) from error
+
+    def empty(self, shape: Sequence[int], dtype: str | None = None) -> Array:
+        torch = sys.modules["torch"]
+        chosen = self.native.dtype if dtype is None else getattr(torch, dtype)
+        return TorchArray(torch.empty(shape, dtype=chosen, device=self.native.device))
+
+    def stream(self) -> int:
+        return 0 if self.cuda_index is None else int(_torch_front().current_stream(self.cuda_index))
+
+    def part(self, offset: int, shape: Sequence[int]) -> Any:
+        strides = _torch_front().row_major_strides(shape)
+        return self.native.as_strided(shape, strides, self.native.storage_offset() + offset)
+
+    def readable(self) -> Array:
+        if self.native.is_neg() or self.address % self.itemsize:
+            return TorchArray(self.native.clone())
+        return self
+
+    @property
+    def conjugated(self) -> bool:
+        return bool(self.native.is_conj())
+
+    @property
+    def needs_grad(self) -> bool:
+        torch = sys.modules["torch"]
+        if self.native.requires_grad and torch.is_grad_enabled():
+            return True
+        return torch.autograd.forward_ad.unpack_dual(self.native).tangent is not None
+
+    @property
+    def cpu_threads(self) -> int:
+        return min(int(sys.modules["torch"].get_num_threads()), _MOST_CPU_THREADS)
+
+
+@functools.cache
+def _torch_front() -> Any:
+    from nearlight import _torch
+
+    return _torch
+
+
+class NumPyArray(Array):
+    __slots__ = ()
+    kind = "numpy.ndarray"
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self.address, self.cuda_index = self._locate(native)
+        self.shape = native.shape
+        self.byte_strides = native.strides
+        self.dtype = _dtype_name(native.dtype)
+        self.itemsize = native.itemsize
+
+    @staticmethod
+    def _locate(native: Any) -> tuple[int, int | None]:
+        return native.ctypes.data, None
+
+    @classmethod
+    def checked(cls, operation: str, name: str, native: Any) -> Array:
+        if native.dtype.hasobject:
+            raise TypeError(f"{operation}: {name} must hold plain data, but has dtype {native.dtype}")
+        if isinstance(native, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+            raise TypeError(f"{operation}: {name} must not be a masked array, since its mask would be lost")
+        return cls(native)
+
+    def empty(self, shape: Sequence[int], dtype: str | None = None) -> Array:
+        return NumPyArray(sys.modules["numpy"].empty(shape, dtype or self.native.dtype))
+
+    def stream(self) -> int:
+        return 0
+
+    def readable(self) -> Array:
+        whole_elements = math.gcd(self.address, *self.byte_strides) % max(self.itemsize, 1) == 0
+        if whole_elements and self.native.dtype.isnative:
+            return self
+        return type(self)(self.native.astype(self.native.dtype.newbyteorder("="), order="C"))
+
+
+class CuPyArray(NumPyArray):
+    __slots__ = ()
+    kind = "cupy.ndarray"
+
+    @staticmethod
+    def _locate(native: Any) -> tuple[int, int | None]:
+        return native.data.ptr, native.device.id
+
+    def empty(self, shape: Sequence[int], dtype: str | None = None) -> Array:
+        cupy = sys.modules["cupy"]
+        with cupy.cuda.Device(self.cuda_index):
+            return CuPyArray(cupy.empty(tuple(shape), dtype or self.native.dtype))
+
+    def stream(self) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream(self.cuda_index).ptr)
+
+
+_KINDS: list[type[Array]] = [TorchArray, NumPyArray, CuPyArray]
+
+
+def _kind_of(value: object) -> type[Array] | None:
+    for kind in _KINDS:
+        module, _, type_name = kind.kind.rpartition(".")
+        if isinstance(value, getattr(sys.modules.get(module), type_name, ())):
+            return kind
+    return None
+
+
+def is_array(value: object) -> bool:
+    return _kind_of(value) is not None
+
+
+def take_raw(operation: str, name: str, value: object) -> Array:
+    """The array's memory as it is, for an operation that only moves bytes."""
+    kind = _kind_of(value)
+    if kind is None:
+        raise TypeError(
+            f"{operation}: {name} must be a PyTorch, NumPy or CuPy array, but is {type(value).__name__}"
+        )
+    return kind.checked(operation, name, value)
+
+
+def take(operation: str, name: str, value: object, dtypes: Sequence[str] = tuple(DLPACK_TYPES)) -> Array:
+    """An argument of one of these dtypes, without a copy. The caller heeds `conjugated` and `needs_grad`."""
+    array = take_raw(operation, name, value)
+    if array.dtype not in dtypes:
+        raise TypeError(f"{operation}: {name} must be one of {', '.join(dtypes)}, but is {array.dtype}")
+    return array.readable()
+
+
+def require_alike(operation: str, name: str, array: Array, leader_name: str, leader: Array) -> None:
+    """Raises unless both are of one kind and dtype, and on one device."""
+    if array.kind != leader.kind:
+        raise TypeError(
+            f"{operation}: {name} must be a {leader.kind} like {leader_name}, but is a {array.kind}"
+        )
+    if array.dtype != leader.dtype:
+        raise TypeError(
+            f"{operation}: {name} must be {leader.dtype} like {leader_name}, but is {array.dtype}"
+        )
+    if array.cuda_index != leader.cuda_index:
+        raise ValueError(
+            f"{operation}: {name} must be on {leader.device} like {leader_name}, but is on {array.device}"
+        )
