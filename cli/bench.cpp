@@ -1,8 +1,9 @@
 #include <iostream>
+#include <map>
 #include <memory>
 #include <random>
 
-#include "command.hpp"
+#include "bench.hpp"
 #include "eval/evaluator.hpp"
 #include "eval/score.hpp"
 #include "eval/selection.hpp"
@@ -14,15 +15,10 @@
 namespace nearlight::cli {
 namespace {
 
-struct BenchOptions {
-  std::string task;
-  std::string device = "auto";
-  std::vector<std::string> cases;
-  std::optional<std::string> coverage;
-  std::optional<std::string> effort;
-  std::optional<std::uint32_t> seed;
-  std::optional<std::string> json;
-};
+std::map<std::string, SuiteRegistration::Run>& suites() {
+  static std::map<std::string, SuiteRegistration::Run> registered;
+  return registered;
+}
 
 std::vector<harness::Case> cases_for(const harness::Task& task, const BenchOptions& options, Device device) {
   if (!options.cases.empty()) return harness::select_cases(task, options.cases);
@@ -42,6 +38,7 @@ void explain_fallback(const harness::DeviceChoice& choice) {
 }
 
 ExitCode bench(const BenchOptions& options) {
+  if (const auto suite = suites().find(options.task); suite != suites().end()) return suite->second(options);
   const harness::Task task = harness::find_task(options.task, harness::installed_tasks());
   std::optional<harness::OutputFile> json;
   if (options.json) json.emplace(*options.json);
@@ -108,4 +105,7 @@ Command bench_command() {
 const Registration kBench(bench_command);
 
 }  // namespace
+
+SuiteRegistration::SuiteRegistration(const char* name, Run run) { suites()[name] = run; }
+
 }  // namespace nearlight::cli

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "nearlight/runtime.hpp"
 #include "nearlight/tensor.hpp"
@@ -15,6 +16,13 @@ struct ElementwiseGate {
   double matched_ratio = 1;
 };
 
+/// Numbers that a task's own check computes, such as a residual for each matrix. None may pass `limit`.
+struct Measure {
+  std::string name{};
+  Dims shape{};
+  double limit = 0;
+};
+
 /// A result must pass every part. Whatever the gate, integers must be exact, NaN and Inf may stand only where
 /// the reference has the same, and where the reference is all zeros the result must be too.
 struct Gate {
@@ -22,6 +30,11 @@ struct Gate {
   /// Also bounds each element's error, by kElementAllowance · limit · (rms of the reference + |reference|).
   std::optional<double> relative_l2{};
   std::optional<ElementwiseGate> elementwise{};
+  bool rounded = false;  ///< the reference is first rounded to the result's dtype
+  std::vector<Measure> measures{};
+
+  /// Whether results are compared with the reference's.
+  [[nodiscard]] bool compares() const { return exact || relative_l2 || elementwise; }
 };
 
 /// A norm alone lets single elements be wrong. An honest result at the norm's limit has a few errors of six
@@ -33,19 +46,25 @@ struct ResultCheck {
   double relative_l2 = 0;
   double largest_error = 0;
   std::string failure{};  ///< empty if the result passed
+  /// Of a measure, whose largest value is `largest_error` and which has no `relative_l2`.
+  std::optional<double> limit{};
 };
 
-/// The dtype of the reference for a result of `dtype`, or nothing if such results cannot be checked.
-std::optional<DType> reference_dtype(DType dtype);
+/// float64 or complex128 for a floating-point type, and any other type itself.
+DType widened(DType dtype);
 
 /// Compares results where they lie, so that only statistics travel to the host.
 class Checker {
  public:
   Checker(Device device, StreamView stream);
 
-  /// Both tensors are dense, with the same shape and strides. It runs in stream order, and waits.
+  /// Both tensors are dense, with the same shape and strides. The reference has the result's dtype, or that
+  /// widened. It runs in stream order, and waits.
   [[nodiscard]] ResultCheck check(const std::string& name, const TensorView& result,
                                   const TensorView& reference, const Gate& gate) const;
+
+  /// `values` are float64 and row-major.
+  [[nodiscard]] ResultCheck check(const Measure& measure, const TensorView& values) const;
 
  private:
   StreamView stream_;

@@ -22,8 +22,9 @@ struct Comparison {
   const void* reference;
   DType dtype;
   DType reference_dtype;
-  std::int64_t elements;
+  std::int64_t elements;  ///< real numbers; a complex one is two
   Bound bound;
+  bool rounded = false;  ///< whether the reference is first rounded to `dtype`
 };
 
 NEARLIGHT_HOST_DEVICE inline double from_float16(std::uint16_t bits) {
@@ -67,11 +68,33 @@ NEARLIGHT_HOST_DEVICE inline double element(const void* data, DType dtype, std::
   }
 }
 
+/// The nearest value of `dtype`, ties to even.
+NEARLIGHT_HOST_DEVICE inline double rounded_to(DType dtype, double value) {
+  if (dtype == DType::f32) return static_cast<float>(value);
+  if ((dtype != DType::f16 && dtype != DType::bf16) || !std::isfinite(value)) return value;
+  const bool half = dtype == DType::f16;
+  int exponent = 0;
+  frexp(value, &exponent);
+  const int smallest = half ? -24 : -133;
+  const int last_bit = exponent - (half ? 11 : 8) < smallest ? smallest : exponent - (half ? 11 : 8);
+  const double nearest = ldexp(rint(ldexp(value, -last_bit)), last_bit);
+  return fabs(nearest) < (half ? 0x1p16 : 0x1p128) ? nearest : nearest * INFINITY;
+}
+
+NEARLIGHT_HOST_DEVICE inline bool uses_lowest_byte(float value) {
+  std::uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  return bits % 256 != 0;
+}
+
 /// Starts as `Tally{}`. It has no initialisers because it lives in shared memory too.
 struct Tally {
   double error_squares;
   double reference_squares;
+  double reference_sum;
   double largest_error;
+  std::int64_t full_results;  ///< float32 elements whose lowest byte is not zero
+  std::int64_t full_references;
   std::int64_t non_finite;  ///< elements where only one side is finite, or the two are not the same
   std::int64_t outside;     ///< elements outside the bound
   double worst_excess;      ///< over the bound; the next three describe that element
@@ -83,7 +106,10 @@ struct Tally {
   NEARLIGHT_HOST_DEVICE void merge(const Tally& other) {
     error_squares += other.error_squares;
     reference_squares += other.reference_squares;
+    reference_sum += other.reference_sum;
     largest_error = fmax(largest_error, other.largest_error);
+    full_results += other.full_results;
+    full_references += other.full_references;
     non_finite += other.non_finite;
     outside += other.outside;
     if (!other.has_worst) return;
@@ -99,7 +125,8 @@ struct Tally {
 
   NEARLIGHT_HOST_DEVICE void add(const Comparison& of, std::int64_t at) {
     const double result = element(of.result, of.dtype, at);
-    const double reference = element(of.reference, of.reference_dtype, at);
+    const double given = element(of.reference, of.reference_dtype, at);
+    const double reference = of.rounded ? rounded_to(of.dtype, given) : given;
     Tally one{};
     if (std::isfinite(result) && std::isfinite(reference)) {
       one.largest_error = fabs(result - reference);
@@ -110,6 +137,11 @@ struct Tally {
       }
       one.error_squares = one.largest_error * one.largest_error;
       one.reference_squares = reference * reference;
+      one.reference_sum = reference;
+      if (of.dtype == DType::f32) {
+        one.full_results = uses_lowest_byte(static_cast<float>(result)) ? 1 : 0;
+        one.full_references = uses_lowest_byte(static_cast<float>(reference)) ? 1 : 0;
+      }
       one.worst_excess = one.largest_error - (of.bound.absolute + (of.bound.relative * fabs(reference)));
     } else if (result == reference || (std::isnan(result) && std::isnan(reference))) {
       return;

@@ -49,6 +49,11 @@ void Arguments::move_and_copy(const Arguments& source, StreamView stream) {
   copy_bytes(start(), memory_.device(), source.start(), source.memory_.device(), bytes_, stream);
 }
 
+void Arguments::assign(std::size_t index, const TensorView& source, StreamView stream) const {
+  copy_bytes(views_[index].data, memory_.device(), source.data, source.device,
+             static_cast<std::size_t>(source.elements()) * size_of(source.dtype), stream);
+}
+
 void Arguments::fill(std::uint8_t byte, StreamView stream) const {
   fill_bytes(start(), memory_.device(), byte, bytes_, stream);
 }

@@ -19,8 +19,11 @@ class Arguments {
   [[nodiscard]] std::span<const DLTensor> tensors() const { return tensors_; }
   [[nodiscard]] const TensorView& view(std::size_t index) const { return views_[index]; }
 
-  /// Moves to the next address and takes the values of `source`, which has the same specs.
+  /// Moves to the next address and takes the values of `source`, whose specs begin with these.
   void move_and_copy(const Arguments& source, StreamView stream);
+
+  /// Gives one tensor the values of another with the same spec.
+  void assign(std::size_t index, const TensorView& source, StreamView stream) const;
 
   /// Sets every byte of the tensors.
   void fill(std::uint8_t byte, StreamView stream) const;

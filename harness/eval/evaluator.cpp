@@ -12,8 +12,23 @@ namespace {
 using Checks = std::vector<ResultCheck>;
 
 std::vector<ArgumentSpec> reference_specs(std::vector<ArgumentSpec> outputs) {
-  for (ArgumentSpec& spec : outputs) spec.dtype = reference_dtype(spec.dtype).value_or(spec.dtype);
+  for (ArgumentSpec& spec : outputs) spec.dtype = spec.widen ? widened(spec.dtype) : spec.dtype;
   return outputs;
+}
+
+// The inputs, then the first values of the outputs that are updated in place.
+std::vector<ArgumentSpec> drawn_specs(const Case& spec) {
+  std::vector<ArgumentSpec> specs = spec.inputs;
+  std::ranges::copy_if(spec.outputs, std::back_inserter(specs), &ArgumentSpec::in_place);
+  return specs;
+}
+
+std::vector<ArgumentSpec> measure_specs(const Gate& gate) {
+  std::vector<ArgumentSpec> specs;
+  specs.reserve(gate.measures.size());
+  for (const Measure& measure : gate.measures)
+    specs.push_back({measure.name, DType::f64, measure.shape, row_major_strides(measure.shape)});
+  return specs;
 }
 
 // A case's memory, allocated once, and the steps that work on it.
@@ -23,15 +38,21 @@ class CaseRunner {
       : spec_(&spec),
         code_(&code),
         bench_(&bench),
-        drawn_(spec.inputs, bench.device),
+        drawn_(drawn_specs(spec), bench.device),
         inputs_(spec.inputs, bench.device, places_needed(bench.protocol)),
         outputs_(spec.outputs, bench.device),
-        expected_(reference_specs(spec.outputs), bench.device),
+        expected_(code.reference ? reference_specs(spec.outputs) : std::vector<ArgumentSpec>{}, bench.device),
+        measures_(measure_specs(spec.gate), bench.device),
         checker_(bench.device, bench.stream) {
+    if (spec.gate.compares() && !code.reference) throw InvalidArgument("the task has no reference");
+    if (!spec.gate.measures.empty() && !code.check) throw InvalidArgument("the task has no check");
+    const std::vector<DLTensor> seen = seen_by_check();
     workspace_ = Buffer(
         bench.device,
-        std::max({code.inputs.workspace_bytes(maker_call()), code.reference.workspace_bytes(reference_call()),
-                  workspace_bytes(code.baseline), workspace_bytes(code.solution)}));
+        std::max({code.inputs.workspace_bytes(maker_call()),
+                  code.reference ? code.reference->workspace_bytes(reference_call()) : 0,
+                  code.check ? code.check->workspace_bytes({seen, measures_.tensors(), context(0)}) : 0,
+                  code.baseline ? workspace_bytes(*code.baseline) : 0, workspace_bytes(code.solution)}));
   }
 
   [[nodiscard]] std::size_t workspace_bytes(const Program& program) const {
@@ -46,9 +67,11 @@ class CaseRunner {
     maker.context.for_timing = for_timing ? 1 : 0;
     code_->inputs.run(maker);
     synchronize(bench_->device);
+    if (!code_->reference) return;
     // Not the results' poison: an element that neither side writes must not match.
     expected_.fill(0, bench_->stream);
-    code_->reference.run(reference_call());
+    start_in_place(expected_);
+    code_->reference->run(reference_call());
     synchronize(bench_->device);
   }
 
@@ -68,10 +91,16 @@ class CaseRunner {
     Checks checks;
     for (std::size_t index = 0; index < spec_->outputs.size(); ++index) {
       const ArgumentSpec& output = spec_->outputs[index];
+      if (!spec_->gate.compares() || !output.compare) continue;
       Gate gate = spec_->gate;
       if (output.limit) gate.relative_l2 = output.limit;
       checks.push_back(checker_.check(output.name, outputs_.view(index), expected_.view(index), gate));
     }
+    if (spec_->gate.measures.empty()) return checks;
+    measures_.fill(kPoison, bench_->stream);
+    code_->check->run({seen_by_check(), measures_.tensors(), context(workspace_.bytes())});
+    for (std::size_t index = 0; index < spec_->gate.measures.size(); ++index)
+      checks.push_back(checker_.check(spec_->gate.measures[index], measures_.view(index)));
     return checks;
   }
 
@@ -95,10 +124,27 @@ class CaseRunner {
     return {drawn_.tensors(), expected_.tensors(), context(workspace_.bytes())};
   }
 
+  [[nodiscard]] std::vector<DLTensor> seen_by_check() const {
+    std::vector<DLTensor> seen;
+    for (const Arguments* list : {&drawn_, &outputs_, &expected_})
+      seen.insert(seen.end(), list->tensors().begin(), list->tensors().end());
+    return seen;
+  }
+
+  void start_in_place(const Arguments& outputs) const {
+    std::size_t drawn = spec_->inputs.size();
+    for (std::size_t index = 0; index < spec_->outputs.size(); ++index) {
+      if (!spec_->outputs[index].in_place) continue;
+      const TensorView& first = drawn_.view(drawn++);
+      if (first.dtype == outputs.view(index).dtype) outputs.assign(index, first, bench_->stream);
+    }
+  }
+
   // Nothing that an earlier call left behind can serve the next one.
   void prepare(std::size_t workspace_bytes) {
     inputs_.move_and_copy(drawn_, bench_->stream);
     outputs_.fill(kPoison, bench_->stream);
+    start_in_place(outputs_);
     fill_bytes(workspace_.data(), bench_->device, kPoison, workspace_bytes, bench_->stream);
   }
 
@@ -115,6 +161,7 @@ class CaseRunner {
   Arguments inputs_;
   Arguments outputs_;
   Arguments expected_;
+  Arguments measures_;
   Checker checker_;
   Buffer workspace_;
 };
@@ -169,7 +216,7 @@ void evaluate(const TaskCode& code, const Bench& bench, CaseResult& result) {
     const Timing timing = runner.time(code.solution);
     if (!record(runner.check_last_call(), "the last timed call", result)) return;
     result.timing = timing;
-    time_baseline(runner, code.baseline, result);
+    if (code.baseline) time_baseline(runner, *code.baseline, result);
   }
   result.verdict = Verdict::passed;
 }

@@ -19,8 +19,9 @@ double sol_score(double time, double baseline, double bound) {
 
 CaseScore score(const CaseResult& result) {
   CaseScore found;
-  for (const ResultCheck& check : result.checks)
-    found.error = std::max(found.error.value_or(0), check.relative_l2);
+  for (const ResultCheck& check : result.checks) {
+    if (!check.limit) found.error = std::max(found.error.value_or(0), check.relative_l2);
+  }
   if (!result.timing) return found;
   const double us = result.timing->median_us;
   found.us = us;

@@ -14,11 +14,6 @@ constexpr int kFormatVersion = 1;
 Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-const char* word_for(Verdict verdict) {
-  if (verdict == Verdict::passed) return "passed";
-  return verdict == Verdict::wrong ? "wrong" : "error";
-}
-
 Json describe(const std::optional<Timing>& timing) {
   if (!timing) return nullptr;
   Json timeline = Json::array();
@@ -36,7 +31,8 @@ Json describe(const CaseResult& result) {
   Json checks = Json::array();
   for (const ResultCheck& check : result.checks) {
     checks.push_back({{"name", check.name},
-                      {"relative_l2", check.relative_l2},
+                      {"relative_l2", check.limit ? Json() : Json(check.relative_l2)},
+                      {"limit", or_null(check.limit)},
                       {"largest_error", check.largest_error},
                       {"failure", or_null(check.failure)}});
   }
@@ -47,7 +43,7 @@ Json describe(const CaseResult& result) {
   return {{"number", spec.number},
           {"label", spec.label},
           {"axes", axes},
-          {"verdict", word_for(result.verdict)},
+          {"verdict", words_for(result.verdict).json},
           {"message", or_null(result.message)},
           {"draws_passed", result.draws_passed},
           {"error", or_null(found.error)},

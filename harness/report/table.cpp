@@ -20,11 +20,6 @@ std::string counted(int count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string_view word_for(Verdict verdict) {
-  if (verdict == Verdict::passed) return "pass";
-  return verdict == Verdict::wrong ? "WRONG" : "ERROR";
-}
-
 }  // namespace
 
 Table::Table(std::span<const Case> cases) {
@@ -53,7 +48,7 @@ std::string Table::heading(const Evaluation& evaluation) const {
 std::string Table::row(const CaseResult& result) const {
   const CaseScore found = score(result);
   const std::string text = fmt::format(
-      kRow, result.spec.number, printable(result.spec.label), label_width_, word_for(result.verdict),
+      kRow, result.spec.number, printable(result.spec.label), label_width_, words_for(result.verdict).table,
       cell(found.error, "{:.1e}"), cell(found.us, "{:.1f}"),
       result.spec.timed ? cell(result.bound_us, "{:.1f}") : "-", cell(found.share_of_bound, "{:.1f}%", 100),
       result.baseline ? cell(result.baseline->median_us, "{:.1f}") : "-", cell(found.speedup, "{:.2f}x"),

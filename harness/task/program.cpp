@@ -11,7 +11,7 @@ namespace nearlight::harness {
 namespace {
 
 template <typename Function, typename... Extra>
-void invoke(const std::string& role, Function* function, Call call, Extra... extra) {
+void invoke(const std::string& role, const Function& function, Call call, Extra... extra) {
   std::array<char, 1024> message{};
   call.context.struct_bytes = sizeof(call.context);
   call.context.message = message.data();
@@ -26,8 +26,13 @@ void invoke(const std::string& role, Function* function, Call call, Extra... ext
 
 }  // namespace
 
-Program::Program(std::string role, Run* run, Workspace* workspace)
-    : role_(std::move(role)), run_(run), workspace_(workspace) {}
+Program::Program(std::string role, std::function<Run> run, std::function<Workspace> workspace)
+    : role_(std::move(role)), run_(std::move(run)), workspace_(std::move(workspace)) {}
+
+bool Program::exists(const std::filesystem::path& folder, const std::string& role, Device device) {
+  return std::filesystem::exists(folder / (role + (device.is_cuda() ? ".cuda.so" : ".cpu.so"))) ||
+         std::filesystem::exists(folder / (role + ".so"));
+}
 
 Program Program::load(const std::filesystem::path& folder, const std::string& role, Device device) {
   const std::string for_device = role + (device.is_cuda() ? ".cuda.so" : ".cpu.so");
@@ -49,15 +54,20 @@ void Program::run(Call call) const { invoke(role_, run_, call); }
 
 std::size_t Program::workspace_bytes(Call call) const {
   std::size_t bytes = 0;
-  if (workspace_ != nullptr) invoke(role_, workspace_, call, &bytes);
+  if (workspace_) invoke(role_, workspace_, call, &bytes);
   return bytes;
 }
 
 TaskCode TaskCode::load(const std::filesystem::path& folder, Device device) {
+  const auto if_there = [&](const char* role) {
+    return Program::exists(folder, role, device) ? std::optional(Program::load(folder, role, device))
+                                                 : std::nullopt;
+  };
   return {.inputs = Program::load(folder, "inputs", device),
-          .reference = Program::load(folder, "reference", device),
-          .baseline = Program::load(folder, "baseline", device),
-          .solution = Program::load(folder, "solution", device)};
+          .reference = if_there("reference"),
+          .baseline = if_there("baseline"),
+          .solution = Program::load(folder, "solution", device),
+          .check = if_there("check")};
 }
 
 }  // namespace nearlight::harness

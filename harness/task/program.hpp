@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -22,7 +24,10 @@ class Program {
   using Run = decltype(nearlight_task_run);
   using Workspace = decltype(nearlight_task_workspace);
 
-  Program(std::string role, Run* run, Workspace* workspace = nullptr);
+  Program(std::string role, std::function<Run> run, std::function<Workspace> workspace = {});
+
+  /// Whether `load` would find a file.
+  static bool exists(const std::filesystem::path& folder, const std::string& role, Device device);
 
   /// Loads `role`.cpu.so or `role`.cuda.so from `folder`, or else `role`.so, until the process ends.
   static Program load(const std::filesystem::path& folder, const std::string& role, Device device);
@@ -33,15 +38,16 @@ class Program {
 
  private:
   std::string role_;
-  Run* run_;
-  Workspace* workspace_;
+  std::function<Run> run_;
+  std::function<Workspace> workspace_;
 };
 
 struct TaskCode {
   Program inputs;
-  Program reference;
-  Program baseline;
+  std::optional<Program> reference;  ///< a task whose only gate is its own check needs none
+  std::optional<Program> baseline;
   Program solution;
+  std::optional<Program> check{};
 
   static TaskCode load(const std::filesystem::path& folder, Device device);
 };

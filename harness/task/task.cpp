@@ -74,7 +74,10 @@ ArgumentSpec read_argument(const TomlField& field, const Axes& axes) {
     if (spec.dtype == DType::i64 && std::abs(*spec.scalar) >= 0x1p53) value->fail("must be below 2^53");
     return spec;
   }
-  field.allow_only({"name", "dtype", "shape", "order", "limit"});
+  field.allow_only({"name", "dtype", "shape", "order", "limit", "in_place", "widen", "compare"});
+  if (const auto flag = field.find("in_place")) spec.in_place = flag->flag();
+  if (const auto flag = field.find("widen")) spec.widen = flag->flag();
+  if (const auto flag = field.find("compare")) spec.compare = flag->flag();
   if (const auto limit = field.find("limit")) spec.limit = read_non_negative(*limit);
   spec.shape = read_shape(field.at("shape"), axes);
   const auto order = field.find("order");
@@ -93,8 +96,6 @@ void read_arguments(const TomlField& kernel, Case& result) {
   for (const TomlField& item : kernel.at("outputs").items()) {
     const ArgumentSpec& spec = result.outputs.emplace_back(read(item));
     if (spec.scalar) item.fail("an output has a shape, not a value");
-    if (!reference_dtype(spec.dtype))
-      item.fail(fmt::format("no gate checks {} results", name_of(spec.dtype)));
   }
   if (result.outputs.empty()) kernel.at("outputs").fail("a task needs at least one output");
 }
@@ -113,7 +114,19 @@ ElementwiseGate read_elementwise(const TomlField& field, const TomlField& of_cas
   return gate;
 }
 
-Gate read_gate(const TomlField& field, const TomlField& of_case) {
+std::vector<Measure> read_measures(const TomlField& field, const Axes& axes) {
+  std::vector<Measure> measures;
+  for (const TomlField& item : field.items()) {
+    item.allow_only({"name", "shape", "limit"});
+    const auto shape = item.find("shape");
+    measures.push_back({item.at("name").text(), shape ? read_shape(*shape, axes) : Dims{},
+                        read_non_negative(item.at("limit"))});
+  }
+  if (measures.empty()) field.fail("a check needs at least one measure");
+  return measures;
+}
+
+Gate read_gate(const TomlField& field, const TomlField& of_case, const Axes& axes) {
   Gate gate;
   std::set<std::string> kinds;
   for (const TomlField& part : field.is_list() ? field.items() : std::vector{field}) {
@@ -123,12 +136,16 @@ Gate read_gate(const TomlField& field, const TomlField& of_case) {
       part.allow_only({"kind"});
       gate.exact = true;
     } else if (kind == "relative_l2") {
-      part.allow_only({"kind", "limit"});
+      part.allow_only({"kind", "limit", "rounded"});
+      if (const auto rounded = part.find("rounded")) gate.rounded = rounded->flag();
       gate.relative_l2 = read_non_negative(part.at("limit"));
     } else if (kind == "elementwise") {
       gate.elementwise = read_elementwise(part, of_case);
+    } else if (kind == "check") {
+      part.allow_only({"kind", "measures"});
+      gate.measures = read_measures(part.at("measures"), axes);
     } else {
-      part.fail(fmt::format("unknown kind '{}'; expected exact, relative_l2 or elementwise", kind));
+      part.fail(fmt::format("unknown kind '{}'; expected exact, relative_l2, elementwise or check", kind));
     }
   }
   if (kinds.empty()) field.fail("a task needs at least one gate");
@@ -139,9 +156,14 @@ Gate read_gate(const TomlField& field, const TomlField& of_case) {
 void check_own_limits(const TomlField& kernel, const Gate& gate) {
   for (const TomlField& item : kernel.at("inputs").items()) {
     if (const auto limit = item.find("limit")) limit->fail("only an output has a limit");
+    for (const char* key : {"in_place", "widen", "compare"}) {
+      if (const auto flag = item.find(key)) flag->fail("only an output has this key");
+    }
   }
   for (const TomlField& item : kernel.at("outputs").items()) {
     if (item.find("limit") && !gate.relative_l2) item.at("limit").fail("needs a relative_l2 gate");
+    if (const auto compare = item.find("compare"); compare && !compare->flag() && gate.measures.empty())
+      compare->fail("nothing would judge this output; add a gate of the kind 'check'");
   }
 }
 
@@ -176,7 +198,7 @@ Case read_case(const TomlField& field, const TomlField& kernel) {
   read_arguments(kernel, result);
   result.bytes = read_extent(kernel.at("bytes"), result.axes);
   if (const auto flops = kernel.find("flops")) result.flops = read_extent(*flops, result.axes);
-  result.gate = read_gate(kernel.at("gate"), field);
+  result.gate = read_gate(kernel.at("gate"), field, result.axes);
   check_own_limits(kernel, result.gate);
   return result;
 }

@@ -21,6 +21,9 @@ struct ArgumentSpec {
   Dims strides{};
   std::optional<double> scalar{};
   std::optional<double> limit{};  ///< an output's own, in place of the relative L2 gate's
+  bool in_place = false;          ///< an output that starts as data from the input maker
+  bool widen = true;              ///< whether the reference gives this output in float64 or complex128
+  bool compare = true;            ///< false for an output that only the task's own check judges
 };
 
 /// Somebody else's times for a case, on the device that `Task::published_by` names.
@@ -41,6 +44,7 @@ struct Case {
   bool timed = true;
   bool quick = false;
   PublishedTimes published{};
+  std::string uuid{};  ///< of a SOL-ExecBench workload
 };
 
 struct Task {

@@ -81,10 +81,12 @@ class Evaluator : public test::OnEveryDevice {
                     .timed = timed};
     const Stream stream(device());
     StandInTimer timer({5}, device());
-    return evaluate_case(
-        spec,
-        {{"inputs", make}, {"reference", copy}, {"baseline", baseline}, {"solution", solution, one_element}},
-        {device(), stream.view(), &timer, kStandardEffort, {8e6, 1}});
+    return evaluate_case(spec,
+                         {{"inputs", make},
+                          Program{"reference", copy},
+                          Program{"baseline", baseline},
+                          {"solution", solution, one_element}},
+                         {device(), stream.view(), &timer, kStandardEffort, {8e6, 1}});
   }
 };
 

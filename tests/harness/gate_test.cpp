@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -31,7 +32,7 @@ class Gates : public test::OnEveryDevice {
     const Dims dims = shape.size() == 0 ? Dims{std::ssize(result)} : shape;
     return Checker(device(), stream.view())
         .check("out", {got.data(), dtype, device(), dims, strides},
-               {want.data(), *reference_dtype(dtype), device(), dims, strides}, gate);
+               {want.data(), widened(dtype), device(), dims, strides}, gate);
   }
 
   static std::vector<double> gaussian(std::size_t count, unsigned seed = 1) {
@@ -142,6 +143,37 @@ TEST_P(Gates, NameTheIndexByTheStrides) {
   result[12 + 2 + (3 * 3)] = 0;
   EXPECT_THAT(check(result, reference, kNorm, DType::f32, {2, 3, 4}, {12, 1, 3}).failure,
               HasSubstr("[1, 2, 3] = 0"));
+}
+
+TEST_P(Gates, CompareBothPartsOfComplexNumbers) {
+  const auto reference = gaussian(600);
+  auto result = narrowed(reference);
+  EXPECT_EQ(check(result, reference, kNorm, DType::c64, {300}).failure, "");
+  result[599] = -result[599];
+  EXPECT_THAT(check(result, reference, kNorm, DType::c64, {300}).failure, HasSubstr("[299].imag = "));
+}
+
+TEST_P(Gates, RoundTheReferenceOnlyWhereAsked) {
+  // Ties go to the even neighbour, subnormals keep their step, and what is too large becomes infinite.
+  const std::vector reference{1.00390625, 1.01171875, -3.14, 0x1.8p-133, 0x1.ffp127};
+  const std::vector<std::uint16_t> result{0x3F80, 0x3F82, 0xC049, 2, 0x7F80};
+  EXPECT_EQ(check(result, reference, {.relative_l2 = 0, .rounded = true}, DType::bf16).failure, "");
+  EXPECT_NE(check(result, reference, {.relative_l2 = 1e-3}, DType::bf16).failure, "");
+  EXPECT_EQ(check(std::vector<std::uint16_t>{0x4248, 0x7BFF, 0xFC00}, std::vector{3.14, 65519.0, -65520.0},
+                  {.relative_l2 = 0, .rounded = true}, DType::f16)
+                .failure,
+            "");
+}
+
+TEST_P(Gates, FindFloatsThatLostTheirLowestByte) {
+  const auto reference = gaussian(5000);
+  auto result = narrowed(reference);
+  for (float& value : result)
+    value = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 128) & ~255U);
+  const ResultCheck found = check(result, reference, kNorm);
+  EXPECT_LT(found.relative_l2, 1e-5);
+  EXPECT_THAT(found.failure, HasSubstr("low 8 mantissa bits"));
+  EXPECT_EQ(check(result, reference, {.relative_l2 = 1e-3}).failure, "");
 }
 
 NEARLIGHT_ON_EVERY_DEVICE(Gates);
