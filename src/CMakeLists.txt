@@ -5,7 +5,7 @@ function(nearlight_layer name)
   target_link_libraries(nearlight_${name} PRIVATE fmt::fmt-header-only)
 endfunction()
 
-nearlight_layer(core core/argument_checker.cpp core/device.cpp core/dtype.cpp core/tensor.cpp core/version.cpp)
+nearlight_layer(core core/argument_checker.cpp core/device.cpp core/dtype.cpp core/overlap.cpp core/tensor.cpp core/version.cpp)
 set_source_files_properties(core/version.cpp PROPERTIES COMPILE_DEFINITIONS "NEARLIGHT_VERSION=\"${PROJECT_VERSION}\"")
 
 nearlight_layer(runtime runtime/devices.cpp runtime/memory.cpp)

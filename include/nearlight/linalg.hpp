@@ -5,9 +5,10 @@
 //
 //   matmul    C = alpha · A B + beta · C          at beta = 0, C is not read
 //   qr        A = Q R                             Q is m × k; R is k × n, its diagonal real and not negative
-//   svd       A = U diag(S) Vh                    U is m × k and Vh is k × n; S is real and descends; the
-//   first svdvals   S alone                             largest entry of each column of U is real and
-//   positive
+//   svd       A = U diag(S) Vh                    U is m × k and Vh is k × n; S is real and descends
+//   svdvals   S alone
+//
+// In each column of U, the first entry of the largest magnitude is real and positive.
 //
 // Results overlap neither each other nor an input. A call runs on the context's stream and, with no matrix
 // over 128 × 128, does not wait for the device. Without a workspace in the context, it takes what it needs
@@ -49,8 +50,7 @@ struct FactorOptions {
   std::optional<TensorView> status{};  ///< result: a Status for each matrix; contiguous int32, on a's device
 };
 
-// Equal batches. The batch axes of matmul's a and b broadcast to those of c. The last axis of s is
-// contiguous.
+// Equal batches. The batch axes of matmul's a and b broadcast to c's. The last axis of s is contiguous.
 
 void matmul(const TensorView& a, const TensorView& b, const TensorView& c, const Context& context = {},
             const MatmulOptions& options = {});
