@@ -54,3 +54,21 @@ if(NEARLIGHT_OPENBLAS_LIBRARY MATCHES "\\.a$")
   # Each copy keeps its own state.
   target_link_options(nearlight_blas INTERFACE "LINKER:--exclude-libs,libopenblas.a")
 endif()
+
+# OpenSSL's SHA-256, linked statically where the system has that library.
+find_library(NEARLIGHT_CRYPTO_LIBRARY NAMES libcrypto.a crypto)
+find_path(NEARLIGHT_CRYPTO_INCLUDE_DIR openssl/sha.h)
+if(NOT NEARLIGHT_CRYPTO_LIBRARY OR NOT NEARLIGHT_CRYPTO_INCLUDE_DIR)
+  nearlight_unpack_package(libssl-dev)
+  find_library(NEARLIGHT_CRYPTO_LIBRARY libcrypto.a
+    PATHS "${NEARLIGHT_UNPACKED}/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}" NO_DEFAULT_PATH)
+  find_path(NEARLIGHT_CRYPTO_INCLUDE_DIR openssl/sha.h PATHS "${NEARLIGHT_UNPACKED}/usr/include" NO_DEFAULT_PATH)
+endif()
+if(NOT NEARLIGHT_CRYPTO_LIBRARY OR NOT NEARLIGHT_CRYPTO_INCLUDE_DIR)
+  nearlight_missing(OpenSSL libssl-dev)
+endif()
+add_library(nearlight_sha256 INTERFACE)
+target_include_directories(nearlight_sha256 SYSTEM INTERFACE
+  "${NEARLIGHT_CRYPTO_INCLUDE_DIR}" "${NEARLIGHT_CRYPTO_INCLUDE_DIR}/${CMAKE_LIBRARY_ARCHITECTURE}")
+target_compile_definitions(nearlight_sha256 INTERFACE OPENSSL_API_COMPAT=10101)
+target_link_libraries(nearlight_sha256 INTERFACE "${NEARLIGHT_CRYPTO_LIBRARY}")

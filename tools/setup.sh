@@ -66,7 +66,7 @@ for purpose in "$@"; do
   case $purpose in
     build)
       install_packages g++:g++ cmake:cmake ninja-build:ninja git:git ca-certificates libopenblas-dev \
-        libfmt-dev libcli11-dev nlohmann-json3-dev libtomlplusplus-dev libdlpack-dev
+        libfmt-dev libcli11-dev nlohmann-json3-dev libtomlplusplus-dev libdlpack-dev libssl-dev
       has_new_cmake || install_requirements cmake
       ;;
     gtest) install_packages libgtest-dev libgmock-dev ;;
