@@ -70,7 +70,9 @@ ArgumentSpec read_argument(const TomlField& field, const Axes& axes) {
   if (const auto value = field.find("value")) {
     field.allow_only({"name", "dtype", "value"});
     if (spec.dtype != DType::f64 && spec.dtype != DType::i64) dtype.fail("a scalar is float64 or int64");
-    spec.scalar = spec.dtype == DType::f64 ? value->number() : static_cast<double>(value->integer());
+    spec.scalar = spec.dtype == DType::f64
+                      ? value->number()
+                      : static_cast<double>(value->is_text() ? read_extent(*value, axes) : value->integer());
     if (spec.dtype == DType::i64 && std::abs(*spec.scalar) >= 0x1p53) value->fail("must be below 2^53");
     return spec;
   }
