@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "record/facts.hpp"
+#include "record/run.hpp"
+
+namespace nearlight::records {
+
+inline constexpr double kDefaultThreshold = 0.05;
+
+enum class Change : std::uint8_t { none, same, unclear, faster, slower, failed, mended };
+
+struct ComparedCase {
+  std::string label{};
+  std::optional<Estimate> a{};
+  std::optional<Estimate> b{};
+  std::optional<Estimate> ratio{};  ///< b's time over a's
+  Change change = Change::none;
+
+  [[nodiscard]] bool regressed() const { return change == Change::slower || change == Change::failed; }
+};
+
+struct Comparison {
+  bool comparable = false;  ///< if not, there are only times, side by side
+  std::vector<Difference> differences{};
+  std::vector<ComparedCase> cases{};
+  ComparedCase suite{};
+
+  [[nodiscard]] bool regressed() const;
+  [[nodiscard]] Grid grid(const std::string& a, const std::string& b) const;
+};
+
+/// A time has changed if the ratio, or its inverse, is beyond 1 + `threshold`, and its interval excludes 1.
+Comparison compare(const Opened& a, const Opened& b, double threshold);
+
+}  // namespace nearlight::records

@@ -1,0 +1,153 @@
+#include "record/recorder.hpp"
+
+#include <algorithm>
+
+#include "nearlight/error.hpp"
+#include "record/contract.hpp"
+#include "record/environment.hpp"
+#include "record/revision.hpp"
+#include "record/scrub.hpp"
+#include "task/catalog.hpp"
+
+namespace nearlight::records {
+namespace {
+
+namespace fs = std::filesystem;
+using harness::Evaluation;
+
+Json protocol_spec(const Evaluation& evaluation) {
+  const harness::Protocol& protocol = evaluation.protocol;
+  const Json measurement =
+      Json::object({{"timer", token(evaluation.timer)},
+                    {"compileIncluded", false},
+                    {"setupIncluded", false},
+                    {"warmupIterations", protocol.warmup_calls},
+                    {"measuredIterations", protocol.timed_calls},
+                    {"outlierPolicy", "None is dropped; a case's time is the median of its calls."},
+                    {"primaryStatistic", kPrimaryStatistic}});
+  const std::string reference =
+      "The task's own, on fresh draws: " + std::to_string(protocol.checked_draws) + " a case";
+  const char* notes =
+      "Before each call the inputs move and the last-level cache is flushed. A suite's latency is the "
+      "geometric "
+      "mean of its cases.";
+  return Json::object({{"harness", Json::object({{"name", "Nearlight"}, {"version", kProtocolVersion}})},
+                       {"measurement", measurement},
+                       {"correctness", Json::object({{"reference", reference}, {"comparator", kComparator}})},
+                       {"comparability", Json::object({{"family", "nearlight_kernel"}, {"notes", notes}})}});
+}
+
+Json own_revision() {
+  return Json::object({{"version", std::string(NEARLIGHT_HARNESS_VERSION) + (kModified ? "+modified" : "")},
+                       {"commit", unless_empty(kCommit)}});
+}
+
+// Nearlight's commit says nothing of a solution that was built in somebody's own folder.
+bool is_nearlights_own(const Evaluation& evaluation) {
+  std::error_code ignored;
+  return evaluation.solution.sources.empty() &&
+         fs::equivalent(evaluation.task.folder / ".." / "..", harness::installed_tasks(), ignored);
+}
+
+std::vector<harness::SourceFile> entry_first(const harness::SolutionInfo& solution) {
+  std::vector<harness::SourceFile> sources = solution.sources;
+  const std::string file = solution.entry.substr(0, solution.entry.find("::"));
+  std::ranges::stable_partition(sources,
+                                [&](const harness::SourceFile& source) { return source.path == file; });
+  return sources;
+}
+
+Json implementation_spec(const Evaluation& evaluation, const Draft& draft) {
+  const harness::SolutionInfo& solution = evaluation.solution;
+  const bool ours = is_nearlights_own(evaluation);
+  Json::Array dtypes;
+  for (const char* side : {"inputs", "outputs"}) {
+    for (const Json& argument : draft.operation.items(side)) {
+      if (const Json* dtype = argument.find("tensor.dtype")) dtypes.push_back(*dtype);
+    }
+  }
+  std::string language = solution.language;
+  if (ours) language = evaluation.device.is_cuda() ? "cuda" : "cpp";
+  if (language == "cuda_cpp") language = "cuda";
+  const std::size_t mark = solution.entry.rfind("::");
+  const std::string symbol = mark == std::string::npos ? "" : clipped(solution.entry.substr(mark + 2), 200);
+  Json spec = Json::object(
+      {{"projectRevision", ours ? own_revision() : Json::Object()},
+       {"callable", Json::object({{"language", language.empty() ? "unknown" : token(language)},
+                                  {"symbol", unless_empty(symbol)}})},
+       {"support",
+        Json::object({{"hardwareArchitectures", Json::Array{draft.environment.at("hardware.architecture")}},
+                      {"dtypes", dtypes}})},
+       {"licensing", Json::object({{"declared", ours ? Json("Apache-2.0") : Json()}})}});
+  // These belong to the solution, not to the environment, so that Triton and CUDA C++ rank together.
+  Json libraries = Json::Object();
+  for (const harness::LibraryVersion& library : solution.libraries)
+    libraries.set(token(library.name), clipped(library.version, 200));
+  if (solution.libraries.empty()) return spec;
+  spec.set("buildVariants", Json::Array{Json::object({{"name", "as-run"},
+                                                      {"install", Json::object({{"kind", "source"}})},
+                                                      {"requirements", libraries}})});
+  return spec;
+}
+
+Json largest_error(const Evaluation& evaluation) {
+  std::optional<double> largest;
+  for (const harness::CaseResult& result : evaluation.cases) {
+    for (const harness::ResultCheck& check : result.checks) {
+      if (check.limit) continue;
+      if (!std::isfinite(check.largest_error)) return {};
+      largest = std::max(largest.value_or(0), check.largest_error);
+    }
+  }
+  return largest;
+}
+
+Json results_of(const Evaluation& evaluation) {
+  const harness::Ceilings& ceilings = evaluation.ceilings;
+  Json measured = Json::Object();
+  if (ceilings.bytes_per_second > 0) measured.set("bytes_per_second", std::round(ceilings.bytes_per_second));
+  if (ceilings.flops_per_second > 0) {
+    measured.set("flops_per_second", std::round(ceilings.flops_per_second));
+    measured.set("flops_dtype", name_of(ceilings.flops_dtype));
+  }
+  return Json::object({{"nearlight", own_revision()},
+                       {"seed", std::to_string(evaluation.seed)},
+                       {"task_cases", evaluation.task.cases.size()},
+                       {"baseline", unless_empty(evaluation.baseline)},
+                       {"timer_caveat", unless_empty(Scrubber()(evaluation.timer_caveat))},
+                       {"ceilings", measured}});
+}
+
+std::string solution_name(const Evaluation& evaluation) {
+  if (is_nearlights_own(evaluation)) return "Nearlight";
+  const std::string name = fs::path(evaluation.solution.name).filename().string();
+  return name.empty() ? "the task's own solution" : name;
+}
+
+}  // namespace
+
+Json record_of(const Evaluation& evaluation) {
+  if (evaluation.cases.empty()) throw Error("no case was run, so there is nothing to record");
+  const std::vector<harness::SourceFile> sources = entry_first(evaluation.solution);
+  // The order in which cases were asked for must not change the workload.
+  std::vector<harness::CaseResult> cases = evaluation.cases;
+  std::ranges::sort(cases, {}, [](const harness::CaseResult& result) { return result.spec.number; });
+  Draft draft{.task = evaluation.task.name,
+              .description = evaluation.task.description,
+              .solution = solution_name(evaluation),
+              .operation = operation_spec(evaluation.task),
+              .correctness = correctness_object(cases),
+              .protocol = protocol_spec(evaluation),
+              .environment = environment_spec(evaluation.device, evaluation.properties),
+              .run = Json::object(
+                  {{"observedAt", now_in_utc()},
+                   {"correctness", Json::object({{"comparator", kComparator},
+                                                 {"maximumAbsoluteError", largest_error(evaluation)}})}}),
+              .results = results_of(evaluation),
+              .cases = cases,
+              .sources = sources};
+  draft.implementation = implementation_spec(evaluation, draft);
+  return seal(std::move(draft));
+}
+
+}  // namespace nearlight::records
