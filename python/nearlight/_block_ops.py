@@ -48,6 +48,11 @@ def plain_block(
     return (x + branch.permute(0, 3, 1, 2)).to(x.dtype)
 
 
+def _in_float32(parameters: Tensors) -> Tensors:
+    """Made anew for the backward pass: saved copies would outlive the parameters that FSDP2 frees."""
+    return [p if p is None or p.dtype == torch.float32 else p.float() for p in parameters]
+
+
 def _plain_gradients(
     grad_y: torch.Tensor, inputs: Sequence[Any], needed: Sequence[bool], settings: Settings
 ) -> list[torch.Tensor | None]:
@@ -55,7 +60,7 @@ def _plain_gradients(
     with torch.enable_grad():
         # Fresh views, or a weight that also went into x would have that path counted twice.
         views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-        y = plain_block(views[0], views[1:-1], views[-1], settings)
+        y = plain_block(views[0], _in_float32(views[1:-1]), views[-1], settings)
     wanted = [view for view, is_needed in zip(views, needed, strict=True) if is_needed]
     gradients = iter(torch.autograd.grad(y, wanted, grad_y, create_graph=create_graph))
     return [next(gradients) if is_needed else None for is_needed in needed]
@@ -72,10 +77,14 @@ def _input_gradients(ctx: Any, grad_y: torch.Tensor, needed: Sequence[bool], *, 
     # The kernels give neither a differentiable result nor the drop-path scale's gradient.
     if torch.is_grad_enabled() or needed[-1] or not saved:
         return _plain_gradients(grad_y, inputs, needed, ctx.settings)
+    # Autograd rounds each gradient to its parameter's dtype.
+    x, parameters, scale = inputs[0], _in_float32(inputs[1:-1]), inputs[-1]
     if direct and type(grad_y) is torch.Tensor and torch._C._has_storage(grad_y) and not _is_watched():
-        gradients = calls.backward(grad_y, inputs[0], inputs[1:-1], inputs[-1], saved, ctx.settings)
+        gradients = calls.backward(grad_y, x, parameters, scale, saved, ctx.settings)
     else:
-        gradients = torch.ops.nearlight.convnext_backward(grad_y, *saved, *inputs, *ctx.settings)
+        gradients = torch.ops.nearlight.convnext_backward(
+            grad_y, *saved, x, *parameters, scale, *ctx.settings
+        )
     return [
         gradient if is_needed else None
         for gradient, is_needed in zip((*gradients, None), needed, strict=True)
@@ -175,7 +184,7 @@ class ConvNeXtBlock(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, settings: Settings, *inputs: Any) -> Any:
-        y, *saved = calls.forward(inputs[0], inputs[1:-1], inputs[-1], settings, save=True)
+        y, *saved = calls.forward(inputs[0], _in_float32(inputs[1:-1]), inputs[-1], settings, save=True)
         ctx.save_for_backward(*inputs, *saved)
         ctx.settings = settings
         return y
@@ -186,16 +195,17 @@ class ConvNeXtBlock(torch.autograd.Function):
 
 
 def block(x: torch.Tensor, parameters: Tensors, scale: torch.Tensor | None, settings: Settings) -> Any:
-    """The block's output, recorded by autograd if need be. Parameters are float32."""
+    """The block's output, recorded by autograd if need be."""
     trains = torch.is_grad_enabled() and (
         x.requires_grad or any(p is not None and p.requires_grad for p in parameters)
     )
     # A copy of x is made out here, so that the backward pass needs no second one.
     if _is_watched():
         x = x if calls.is_dense(x) else x.contiguous(memory_format=calls.nearest_format(x))
+        parameters = _in_float32(parameters)
         if trains:
             return torch.ops.nearlight.convnext_forward(x, *parameters, scale, *settings)[0]
         return torch.ops.nearlight.convnext_inference(x, *parameters, scale, *settings)
     if trains:
         return ConvNeXtBlock.apply(settings, calls.readable(x), *parameters, scale)  # type: ignore[no-untyped-call]
-    return calls.forward(x, parameters, scale, settings, save=False)[0]
+    return calls.forward(x, _in_float32(parameters), scale, settings, save=False)[0]

@@ -1,7 +1,9 @@
 """The forward method of a patched block: the kernels where they are exact, and else the block's own."""
 
 import functools
+import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from nearlight import _block_ops, _library
@@ -14,6 +16,7 @@ from nearlight._torch import torch
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _OLDEST_GPU = (8, 0)
+_HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
 _every_module = torch.nn.modules.module
 
 
@@ -31,20 +34,40 @@ def _look_at_gpu(index: int) -> bool:
     return False
 
 
+def _constant_when_compiled(function: Callable[..., bool]) -> Callable[..., bool]:
+    """What torch.compiler.assume_constant_result does, without its seconds of importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@_constant_when_compiled
 def _gpu_is_usable(index: int) -> bool:
     return _look_at_gpu(index)
 
 
-# What torch.compiler.assume_constant_result does, without its seconds of importing the compiler.
-_gpu_is_usable._dynamo_marked_constant = True  # type: ignore[attr-defined]
+@_constant_when_compiled
+def _is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+@_constant_when_compiled
+def _old_compiler_exports() -> bool:
+    """PyTorch had no flag for it before 2.7."""
+    converter = sys.modules.get("torch._dynamo.symbolic_convert")
+    translator = getattr(converter.tls, "current_tx", None) if converter else None
+    return translator is not None and translator.export
+
+
+def _is_exporting() -> bool:
+    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else _old_compiler_exports()
 
 
 def _wants_original() -> bool:
     """Whether something is at work that must see PyTorch's own operators or the block's layers."""
     return bool(
-        getattr(torch.compiler, "_is_exporting_flag", False)
+        _is_exporting()
         or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        or torch._C._are_functorch_transforms_active()
+        or _is_transformed()
         or torch.autograd.forward_ad._current_level >= 0
         or _every_module._global_forward_hooks
         or _every_module._global_forward_pre_hooks
@@ -62,8 +85,12 @@ def result_dtypes(
     return None if recipe.adds_in_place and output != scaled else (scaled, output)
 
 
-def _run(block: torch.nn.Module, recipe: Recipe, x: torch.Tensor) -> Any:
+def run_kernels(block: torch.nn.Module, x: torch.Tensor) -> Any:
     """The block's output, or None where the original must run, be it only to raise its usual error."""
+    # Someone who wrapped the patched forward method still calls it after `unpatch`.
+    recipe: Recipe | None = getattr(block, ATTRIBUTE, None)
+    if recipe is None:
+        return None
     if type(x) not in _PLAIN_TENSORS or x.is_nested or x.layout != torch.strided or _wants_original():
         return None
     if (
@@ -86,7 +113,6 @@ def _run(block: torch.nn.Module, recipe: Recipe, x: torch.Tensor) -> Any:
         return None
 
     parameters: list[Any] = []
-    all_float32 = True
     for place in recipe.parameters:
         parameter: Any = None
         if place is not None:
@@ -103,7 +129,6 @@ def _run(block: torch.nn.Module, recipe: Recipe, x: torch.Tensor) -> Any:
             dtype = parameter.dtype
             if dtype != branch and not (autocast and dtype in _DTYPES):
                 return None
-            all_float32 = all_float32 and dtype == torch.float32
         parameters.append(parameter)
     dtypes = result_dtypes(recipe, x.dtype, branch, None if parameters[-1] is None else parameters[-1].dtype)
     if dtypes is None:
@@ -113,8 +138,6 @@ def _run(block: torch.nn.Module, recipe: Recipe, x: torch.Tensor) -> Any:
     if recipe.drop_path is not None and layers[recipe.drop_path].training:
         # The block's own module draws, in the dtype that it would have seen: the random stream is the same.
         scale = layers[recipe.drop_path](x.new_ones((x.shape[0], 1, 1, 1), dtype=dtypes[0])).float().flatten()
-    if not all_float32:
-        parameters = [None if parameter is None else parameter.float() for parameter in parameters]
     if x.dtype != dtypes[1]:
         x = x.to(dtypes[1])
     return _block_ops.block(
@@ -126,14 +149,6 @@ class Fused:
     """Goes in front of a block's class. The recipe is never pickled, but worked out again."""
 
     _nearlight_recipe: Recipe | None = None
-
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        recipe = self._nearlight_recipe
-        if recipe is not None and len(args) == 1 and not kwargs:
-            y = _run(self, recipe, args[0])
-            if y is not None:
-                return y
-        return super().forward(*args, **kwargs)  # type: ignore[misc]
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise RuntimeError(
@@ -161,5 +176,5 @@ def learn(block: torch.nn.Module) -> None:
 def learn_if_possible(block: torch.nn.Module) -> None:
     try:
         learn(block)
-    except Unsupported:
+    except (Unsupported, AttributeError):  # in a copy with cycles, a layer may still be empty
         vars(block)[ATTRIBUTE] = None

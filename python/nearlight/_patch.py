@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nearlight import _library
-from nearlight._fused import Fused, learn
+from nearlight._fused import Fused, learn, run_kernels
 from nearlight._recipe import ATTRIBUTE
 from nearlight._recognition import looks_like_block
 from nearlight._symbolic import Unsupported
@@ -45,10 +45,14 @@ def _is_outermost(block: Any) -> bool:
 
 
 @functools.cache
-def _patched_class(original: type) -> Any:
-    return type(original)(
-        original.__name__, (_Patched, original), {"_nearlight_original": original, "__module__": __name__}
-    )  # type: ignore[misc]
+def _patched_class(original: Any) -> Any:
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        y = run_kernels(self, args[0]) if len(args) == 1 and not kwargs else None
+        return original.forward(self, *args, **kwargs) if y is None else y
+
+    forward.__wrapped__ = original.forward  # type: ignore[attr-defined]  # export and fx read its signature
+    members = {"forward": forward, "_nearlight_original": original, "__module__": __name__}
+    return type(original)(original.__name__, (_Patched, original), members)
 
 
 def new_patched_block(original: type) -> Any:

@@ -4,6 +4,8 @@
 """
 
 import copy
+import types
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from nearlight._torch import torch
@@ -12,6 +14,7 @@ Module = torch.nn.Module
 
 ATTRIBUTE = "_nearlight_recipe"
 _BOOKKEEPING = {*vars(Module()), "_compiled_call_impl", ATTRIBUTE}
+_NEVER_IN_FORWARD = {*dir(Module), "reset_parameters"} - {"forward"}
 
 
 class Layer(NamedTuple):
@@ -20,7 +23,7 @@ class Layer(NamedTuple):
     parent: int
     name: str
     kind: type[Module]
-    forward: Any
+    methods: tuple[tuple[str, Any], ...]  # the class's functions
     children: int
     values: tuple[tuple[str, Any], ...]  # attributes that must stay equal
     objects: tuple[tuple[str, Any], ...]  # attributes that must stay the same object
@@ -49,65 +52,92 @@ def has_hooks(module: Module) -> bool:
 
 
 def _is_plain_data(value: Any) -> bool:
-    if isinstance(value, (tuple, list)):
-        return all(map(_is_plain_data, value))
+    if isinstance(value, (tuple, list, set, dict)):
+        items = value.items() if isinstance(value, dict) else value
+        return all(item is None or _is_plain_data(item) for item in items)
     return isinstance(value, (int, float, str))
 
 
+def _own_attributes(module: Module) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING}
+
+
+def _settings(attributes: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, copy.deepcopy(value)) for name, value in attributes.items() if _is_plain_data(value))
+
+
 def settings_of(module: Module) -> tuple[tuple[str, Any], ...]:
-    return tuple(
-        (name, copy.deepcopy(value))
-        for name, value in vars(module).items()
-        if name not in _BOOKKEEPING and _is_plain_data(value)
+    return _settings(_own_attributes(module))
+
+
+def _record(
+    module: Module, kind: type[Module], parent: int, name: str, missed: Iterable[str], *, is_run: bool
+) -> Layer:
+    inherited = {
+        member: getattr(kind, member, None)
+        for member in dir(kind)
+        if member not in _NEVER_IN_FORWARD and not member.startswith("__") and member not in vars(module)
+    }
+    methods = {
+        member: value
+        for member, value in inherited.items()
+        if member == "forward" or isinstance(value, types.FunctionType)
+    }
+    defaults = {
+        member: value for member, value in inherited.items() if value is None or _is_plain_data(value)
+    }
+    attributes = defaults | _own_attributes(module)
+    # Functions, and the gaps where an optional layer, parameter or setting could arrive.
+    objects = {member: value for member, value in attributes.items() if value is None or callable(value)}
+    for slots in (module._parameters, module._buffers, module._modules, dict.fromkeys(missed)):
+        objects |= {member: None for member, value in slots.items() if value is None}
+    values = () if is_run else _settings(attributes)
+    return Layer(
+        parent, name, kind, tuple(methods.items()), len(module._modules), values, tuple(objects.items())
     )
 
 
-def _objects_of(module: Module) -> tuple[tuple[str, Any], ...]:
-    """Functions, and the gaps where an optional layer or parameter could arrive."""
-    attributes = [(name, value) for name, value in vars(module).items() if name not in _BOOKKEEPING]
-    gaps = [
-        (name, value)
-        for slots in (module._parameters, module._buffers, module._modules)
-        for name, value in slots.items()
-        if value is None
-    ]
-    return (*gaps, *((name, value) for name, value in attributes if value is None or callable(value)))
+def record_layers(
+    block: Module, original: Any, drop_path: str | None, sought: Iterable[str]
+) -> tuple[list[str], tuple[Layer, ...]]:
+    """The layers' paths and records. `sought` has the paths of the attributes that forward looked for.
 
-
-def record_layers(block: Module, original: Any, drop_path: str | None) -> tuple[list[str], tuple[Layer, ...]]:
-    """The layers' paths and records. The drop path's rate is free to change, since that module is run."""
+    The drop path's rate is free to change, since that module is run.
+    """
+    places = [place.rpartition(".") for place in sorted(sought)]
     paths: list[str] = []
     layers = []
     for path, module in block.named_modules(remove_duplicate=False):
         parent, _, name = path.rpartition(".")
         paths.append(path)
-        values = () if path == drop_path else settings_of(module)
         kind = type(module) if path else original
-        layers.append(
-            Layer(
-                paths.index(parent),
-                name,
-                kind,
-                kind.forward,
-                len(module._modules),
-                values,
-                _objects_of(module),
-            )
-        )
+        missed = [member for owner, _, member in places if owner == path and not hasattr(module, member)]
+        layers.append(_record(module, kind, paths.index(parent), name, missed, is_run=path == drop_path))
     return paths, tuple(layers)
+
+
+def _is_overridden(module: Module, method: str) -> bool:
+    # `torch.compile` guards on an attribute that is fetched, but not on a look into __dict__.
+    return getattr(module, method) is None or method in module.__dict__
 
 
 def unchanged_layers(block: Module, recipe: Recipe) -> list[Any] | None:
     """The block's modules, or None if one was replaced, hooked or altered."""
     modules: list[Any] = []
-    for parent, name, kind, forward, children, values, objects in recipe.layers:
+    for parent, name, kind, methods, children, values, objects in recipe.layers:
         module = block
         if modules:
             module = modules[parent]._modules.get(name)
-            if type(module) is not kind or "forward" in module.__dict__ or has_hooks(module):
+            if type(module) is not kind or has_hooks(module):
                 return None
-        if kind.forward is not forward or len(module._modules) != children:
+        if len(module._modules) != children:
             return None
+        for method, function in methods:
+            if getattr(kind, method, None) is not function:
+                return None
+            # Whoever wraps the block's own forward method has called it by now.
+            if (modules or method != "forward") and _is_overridden(module, method):
+                return None
         for attribute, value in values:
             now = getattr(module, attribute, None)
             if type(now) is not type(value) or now != value:

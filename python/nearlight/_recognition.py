@@ -1,15 +1,15 @@
 """Finds out whether a module is exactly a ConvNeXt block, by running a hollow copy of it on symbols."""
 
 import copy
+import numbers
 import random
 import re
-import weakref
 from typing import Any
 
 from nearlight._block_calls import PARAMETERS
 from nearlight._formulas import Bindings, read_block
 from nearlight._recipe import ATTRIBUTE, Recipe, has_hooks, record_layers, settings_of
-from nearlight._symbolic import Formula, Symbol, Unsupported
+from nearlight._symbolic import Formula, Symbol, Trace, Unsupported
 from nearlight._torch import torch
 
 Module = torch.nn.Module
@@ -25,8 +25,8 @@ _MOST_CHANNELS = 1 << 15
 WIDTHS = f"a multiple of 8 from 8 to {_MOST_CHANNELS}"
 
 
-def is_width(count: int) -> bool:
-    return count % 8 == 0 and 0 < count <= _MOST_CHANNELS
+def is_width(count: Any) -> bool:
+    return isinstance(count, numbers.Integral) and count % 8 == 0 and 0 < int(count) <= _MOST_CHANNELS
 
 
 def is_eps(value: object) -> bool:
@@ -64,7 +64,19 @@ def _check_drop_path(name: str, module: Module) -> None:
                 raise Unsupported(f"has a drop path, {name}, that does more than scale samples in training")
 
 
-def _hollow_copy(module: Module, path: str, alive: "weakref.WeakSet[Symbol]", *, training: bool) -> Any:
+class _Parameters(dict[str, Any]):
+    """A module looks here first for every attribute that it lacks, as in `hasattr(self, "adapter")`."""
+
+    def __init__(self, parameters: dict[str, Any], path: str, sought: set[str]) -> None:
+        super().__init__(parameters)
+        self._path, self._sought = path, sought
+
+    def __contains__(self, name: object) -> bool:
+        self._sought.add(f"{self._path}{name}")
+        return super().__contains__(name)
+
+
+def _hollow_copy(module: Module, path: str, trace: Trace, *, training: bool) -> Any:
     """The module with symbols for its tensors. Nothing that the copy does to itself reaches the original."""
     hollow = object.__new__(type(module))
     state = vars(hollow)
@@ -75,13 +87,14 @@ def _hollow_copy(module: Module, path: str, alive: "weakref.WeakSet[Symbol]", *,
         }
     )
     state.update({"training": training, ATTRIBUTE: None})
+    state["_parameters"] = _Parameters(module._parameters, path, trace.sought)
     for kind, tensors in (("parameter", state["_parameters"]), ("buffer", state["_buffers"])):
         for name, tensor in tensors.items():
             if tensor is not None:
-                tensors[name] = Symbol((kind, path + name), alive, size=tensor.shape)
+                tensors[name] = Symbol((kind, path + name), trace, size=tensor.shape)
     for name, child in module._modules.items():
         if child is not None:
-            state["_modules"][name] = _hollow_copy(child, f"{path}{name}.", alive, training=training)
+            state["_modules"][name] = _hollow_copy(child, f"{path}{name}.", trace, training=training)
 
     def drop_path(x: Symbol) -> Symbol:
         if not x.axes.startswith("b"):
@@ -104,21 +117,23 @@ def _hollow_copy(module: Module, path: str, alive: "weakref.WeakSet[Symbol]", *,
     return hollow
 
 
-def _trace(block: Module, original: Any, *, training: bool) -> Formula:
-    alive: weakref.WeakSet[Symbol] = weakref.WeakSet()
-    hollow = _hollow_copy(block, "", alive, training=training)
-    tensors = set(alive)
+def _trace(block: Module, original: Any, sought: set[str], *, training: bool) -> Formula:
+    trace = Trace(sought)
+    hollow = _hollow_copy(block, "", trace, training=training)
+    tensors = set(trace.alive)
 
     def state() -> Any:
         return random.getstate(), torch.get_rng_state().tolist(), [settings_of(m) for m in hollow.modules()]
 
-    before = state()
-    y = original.forward(hollow, Symbol(("x",), alive, "bchw"))
+    before, autograd_nodes = state(), torch._C._autograd._get_sequence_nr()
+    y = original.forward(hollow, Symbol(("x",), trace, "bchw"))
+    if torch._C._autograd._get_sequence_nr() != autograd_nodes:
+        raise Unsupported("calls an autograd function, whose backward could be anything")
     if not isinstance(y, Symbol) or y.axes != "bchw":
         raise Unsupported("does not return one image with its input's axes")
     formula = y.formula
     del y
-    if set(alive) != tensors:
+    if set(trace.alive) != tensors:
         raise Unsupported("keeps one of its tensors for later")
     if state() != before:
         raise Unsupported("changes its attributes or draws random numbers as it runs")
@@ -159,10 +174,13 @@ def _check_sizes(block: Module, found: Bindings) -> None:
 def recognise(block: Module, original: Any) -> Recipe:
     """How the kernels compute `original.forward(block, x)`. Raises `Unsupported` if they cannot."""
     _check_layers(block)
+    sought: set[str] = set()
     try:
-        formula = _trace(block, original, training=True)
-        if formula != _trace(block, original, training=False):
-            raise Unsupported("computes different things in training and evaluation")
+        with torch.enable_grad():
+            formula = _trace(block, original, sought, training=True)
+        with torch.no_grad():
+            if formula != _trace(block, original, sought, training=False):
+                raise Unsupported("computes different things in training and evaluation")
         found = read_block(formula)
         drop_path = found.get("drop_path")
         if drop_path is not None:
@@ -173,7 +191,7 @@ def recognise(block: Module, original: Any) -> Recipe:
         raise Unsupported(f"cannot be followed ({type(error).__name__}: {error})") from error
     _check_sizes(block, found)
 
-    paths, layers = record_layers(block, original, drop_path)
+    paths, layers = record_layers(block, original, drop_path, sought)
 
     def place(role: str) -> tuple[int, str, tuple[int, ...]]:
         path, _, name = found[role].rpartition(".")

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from nearlight._torch import torch
+
 Formula = Any
 
 
@@ -16,17 +18,33 @@ class Unsupported(Exception):
     """Why a block stays as it is. The message continues a sentence about the block."""
 
 
+def _autocast_depth() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
+
+
+class Trace:
+    """One run of a forward method, and the modes that it began in."""
+
+    def __init__(self, sought: set[str]) -> None:
+        self.alive: weakref.WeakSet[Symbol] = weakref.WeakSet()
+        self.sought = sought
+        self.grad_enabled, self.autocast_depth = torch.is_grad_enabled(), _autocast_depth()
+
+
 class Symbol:
     """An image, whose `axes` order the letters of "bchw", or a parameter, which has `extents` instead."""
 
-    def __init__(
-        self, formula: Formula, alive: "weakref.WeakSet[Symbol]", axes: str = "", size: Sequence[int] = ()
-    ) -> None:
-        self.formula, self.alive, self.axes, self.extents = formula, alive, axes, tuple(size)
-        alive.add(self)
+    def __init__(self, formula: Formula, trace: Trace, axes: str = "", size: Sequence[int] = ()) -> None:
+        if torch.is_grad_enabled() != trace.grad_enabled:
+            raise Unsupported("turns gradients on or off as it runs")
+        if _autocast_depth() != trace.autocast_depth:
+            raise Unsupported("has an autocast region of its own")
+        self.formula, self.trace, self.axes, self.extents = formula, trace, axes, tuple(size)
+        trace.alive.add(self)
 
     def then(self, *formula: Any) -> "Symbol":
-        return Symbol(formula, self.alive, self.axes, self.extents)
+        return Symbol(formula, self.trace, self.axes, self.extents)
 
     @classmethod
     def __torch_function__(
@@ -115,7 +133,7 @@ def _unpacked(values: Sequence[Any]) -> Sequence[int]:
 
 
 def _permute(x: Symbol, *order: Any, dims: Any = None) -> Symbol:
-    return Symbol(x.formula, x.alive, "".join(x.axes[axis] for axis in dims or _unpacked(order)))
+    return Symbol(x.formula, x.trace, "".join(x.axes[axis] for axis in dims or _unpacked(order)))
 
 
 def _reshape(x: Symbol, *shape: Any) -> Symbol:
@@ -123,7 +141,7 @@ def _reshape(x: Symbol, *shape: Any) -> Symbol:
     extents = [count if extent == -1 else extent for extent in _unpacked(shape)]
     if x.axes or count not in x.extents or count not in extents:
         raise Unsupported("reshapes more than a vector")
-    return Symbol(x.formula, x.alive, size=extents)
+    return Symbol(x.formula, x.trace, size=extents)
 
 
 def _linear(x: Symbol, weight: Symbol, bias: Symbol | None = None, *, axes: str = "") -> Symbol:

@@ -1,8 +1,10 @@
 """Modules for new models."""
 
+import numbers
 from typing import Any
 
-from nearlight._fused import Fused, learn_if_possible
+from nearlight._fused import Fused, learn_if_possible, run_kernels
+from nearlight._recipe import ATTRIBUTE
 from nearlight._recognition import WIDTHS, is_eps, is_width
 from nearlight._torch import torch
 
@@ -73,11 +75,12 @@ class ConvNeXtV2Block(Fused, _PlainBlock):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        hidden = 4 * channels if hidden_channels is None else hidden_channels
+        hidden = 4 * channels if hidden_channels is None and is_width(channels) else hidden_channels or 0
+        is_rate = isinstance(drop_path, numbers.Real) and 0 <= drop_path <= 1
         for name, value, is_right, expected in (
             ("channels", channels, is_width(channels), WIDTHS),
             ("hidden_channels", hidden, is_width(hidden), WIDTHS),
-            ("drop_path", drop_path, 0 <= drop_path <= 1, "from 0 to 1"),
+            ("drop_path", drop_path, is_rate, "from 0 to 1"),
             ("gelu", gelu, gelu in ("erf", "tanh"), "'erf' or 'tanh'"),
             ("eps", eps, is_eps(eps), "positive and within float32's range"),
         ):
@@ -92,3 +95,14 @@ class ConvNeXtV2Block(Fused, _PlainBlock):
         self.pwconv2 = torch.nn.Linear(hidden, channels, **placement)
         self.drop_path = _DropPath(drop_path) if drop_path > 0 else torch.nn.Identity()
         learn_if_possible(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # A subclass that adds or swaps a layer should not have to call `patch`. DataParallel's replicas
+        # get their layers before their parameters, and keep the original's recipe.
+        if isinstance(value, torch.nn.Module) and ATTRIBUTE in vars(self) and "_is_replica" not in vars(self):
+            learn_if_possible(self)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        y = run_kernels(self, x)
+        return super().forward(x) if y is None else y

@@ -64,6 +64,35 @@ class MetaStyleBlock(nn.Module):
         return x + self.drop_path(branch.permute(0, 3, 1, 2))
 
 
+class BlockWithOptions(MetaStyleBlock):
+    """A plain block until one of `SWITCHES` is applied to it."""
+
+    doubles = False
+
+    def __init__(self, channels):
+        super().__init__(channels)
+        self.adapters, self.active, self.slots = {}, set(), [None]
+
+    def finish(self, y):
+        return y
+
+    def forward(self, x):
+        y = self.finish(super().forward(x))
+        if self.doubles or self.adapters or self.active or self.slots[0] or hasattr(self, "prompt"):
+            return 2 * y
+        return y
+
+
+SWITCHES = {
+    "class default": lambda block: setattr(block, "doubles", True),
+    "method": lambda block: setattr(block, "finish", torch.tanh),
+    "dict": lambda block: block.adapters.update(first=1),
+    "set": lambda block: block.active.add("first"),
+    "list": lambda block: block.slots.__setitem__(0, 1),
+    "new buffer": lambda block: block.register_buffer("prompt", torch.ones(1)),
+}
+
+
 # The libraries take seconds to import, so each is imported by the first test that needs it.
 def timm_block(channels, drop_path=0.0, **options):
     from timm.models.convnext import ConvNeXtBlock

@@ -61,6 +61,22 @@ def test_every_input_of_both_operators_has_its_gradient(device):
             assert_close(gradients, expected)
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_16_bit_parameters_are_saved_without_copies(device, create_graph):
+    x, *parameters, scale = list(make_arguments(device).values())[:-4]
+    settings = Settings(torch.float32, "erf", 1e-6, 1e-6)
+    halves = [parameter.detach().bfloat16().requires_grad_() for parameter in parameters]
+    y = _block_ops.block(x, halves, scale, settings)
+    assert [t.data_ptr() for t in y.grad_fn.saved_tensors[1:12]] == [half.data_ptr() for half in halves]
+    expected = _block_ops.block(x, [half.float() for half in halves], scale, settings)
+    results = [
+        torch.autograd.grad(z.square().sum(), halves, create_graph=create_graph) for z in (y, expected)
+    ]
+    torch.testing.assert_close(*results)
+    with torch.no_grad():
+        torch.testing.assert_close(_block_ops.block(x, halves, scale, settings), expected)
+
+
 @pytest.mark.parametrize(
     ("change", "kind", "words"),
     [

@@ -4,6 +4,8 @@ import pytest
 import torch
 from blocks import (
     FAMILIES,
+    SWITCHES,
+    BlockWithOptions,
     MetaStyleBlock,
     assert_same_bits,
     error,
@@ -92,6 +94,36 @@ def test_changes_after_compiling_take_effect():
     check(["convnext_inference"])
     original.act = patched.act = torch.nn.ReLU()
     check([])
+
+
+@pytest.mark.parametrize("kind", SWITCHES)
+def test_an_option_switched_on_after_compiling_takes_effect(kind):
+    original, patched = pair(BlockWithOptions(16), "cpu")
+    recorder, x = Recorder(), image(SHAPE, "cpu")
+    compiled = torch.compile(patched, fullgraph=True, backend=recorder.backend)
+    with torch.no_grad():
+        compiled(x)
+        for block in (original, patched):
+            SWITCHES[kind](block)
+        assert error(compiled(x), original(x)) < 2e-5
+    assert recorder.graphs == [["convnext_inference"], []]
+
+
+def test_blocks_compiled_one_by_one_share_their_code():
+    blocks, recorder = [nearlight.nn.ConvNeXtV2Block(16) for _ in range(3)], Recorder()
+    with torch.no_grad():
+        for block in blocks:
+            torch.compile(block, fullgraph=True, backend=recorder.backend)(image(SHAPE, "cpu"))
+    assert recorder.graphs == [["convnext_inference"]]
+
+
+def test_function_transforms_inside_the_graph():
+    original, patched = (
+        torch.func.grad(lambda x, block=block: block(x).square().sum())
+        for block in pair(MetaStyleBlock(16), "cpu")
+    )
+    x = image(SHAPE, "cpu")
+    torch.testing.assert_close(torch.compile(patched, fullgraph=True, backend="aot_eager")(x), original(x))
 
 
 def test_blocks_that_fall_back_compile_too():

@@ -47,9 +47,29 @@ def test_a_subclass_keeps_its_own_forward_method():
     assert torch.equal(randomise(Doubled(8))(x), 2 * randomise(ConvNeXtV2Block(8))(x))
 
 
+def test_a_layer_added_or_swapped_keeps_the_kernels_if_they_can_compute_it():
+    block, x = randomise(ConvNeXtV2Block(8)), image((2, 8, 4, 4), "cpu")
+    for name, layer, fused in [
+        ("head", torch.nn.Tanh(), True),
+        ("act", torch.nn.ReLU(), False),
+        ("act", torch.nn.GELU("tanh"), True),
+    ]:
+        setattr(block, name, layer)
+        assert_close(step(block, x, fused=fused), exact_step(block, x))
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("channels", 12), ("hidden_channels", 0), ("drop_path", 1.5), ("gelu", "quick"), ("eps", 0)],
+    [
+        ("channels", 12),
+        ("channels", 16.0),
+        ("channels", None),
+        ("drop_path", "0.1"),
+        ("hidden_channels", 0),
+        ("drop_path", 1.5),
+        ("gelu", "quick"),
+        ("eps", 0),
+    ],
 )
 def test_a_bad_option_is_named(name, value):
     with pytest.raises(ValueError, match=f": {name} must be .*, but is {value!r}"):

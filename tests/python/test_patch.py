@@ -7,6 +7,8 @@ import random
 import pytest
 import torch
 from blocks import (
+    SWITCHES,
+    BlockWithOptions,
     ChannelNorm,
     DropPath,
     MetaStyleBlock,
@@ -192,6 +194,22 @@ def adding_to_its_input(self, x):
     return x
 
 
+class HalvedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / 2
+
+
+def with_layer_under(context):
+    block = MetaStyleBlock(16)
+    block.pwconv1.__class__ = type("Subclass", (nn.Linear,), {"forward": context(nn.Linear.forward)})
+    return block
+
+
 plain = MetaStyleBlock.forward
 OTHER_BLOCKS = {
     "kernel size": lambda: timm_block(16, kernel_size=5),
@@ -218,6 +236,10 @@ OTHER_BLOCKS = {
     "random numbers": lambda: overriding(lambda self, x: plain(self, x) if random.random() < 2 else x),
     "keeps one of its tensors": lambda: overriding(keeping),
     "changes its attributes": lambda: overriding(counting),
+    "autograd function": lambda: overriding(lambda self, x: HalvedGradient.apply(plain(self, x))),
+    "gradients on or off": lambda: with_layer_under(torch.no_grad()),
+    "autocast region": lambda: with_layer_under(torch.autocast("cpu", enabled=False)),
+    "different things": lambda: overriding(lambda self, x: plain(self, x) if torch.is_grad_enabled() else x),
     "add_in_place": lambda: overriding(adding_to_its_input),
 }
 
@@ -245,6 +267,7 @@ CHANGES = {
     "adapter": lambda b: replaced(b.mlp, fc1=Adapter(b.mlp.fc1).to(b.norm.weight.device)),
     "class": lambda b: swap_class(b.mlp.fc1),
     "forward method": lambda b: replaced(b.mlp.act, forward=torch.relu),
+    "helper method": lambda b: replaced(b.conv_dw, _conv_forward=lambda x, weight, bias: x),
     "parametrization": lambda b: parametrizations.weight_norm(b.mlp.fc2),
     "pruning": lambda b: prune.l1_unstructured(b.conv_dw, "weight", 0.5),
     "activation": lambda b: replaced(b.mlp, act=nn.ReLU()),
@@ -277,6 +300,16 @@ def test_a_change_after_patching_takes_effect(device, kind):
     assert_close(step(patched, x, fused=kind not in CHANGES), step(original, x))
 
 
+@pytest.mark.parametrize("kind", SWITCHES)
+def test_an_option_switched_on_after_patching_runs(kind):
+    original, patched = pair(BlockWithOptions(16), CPU)
+    x = image((2, 16, 5, 5), CPU)
+    step(patched, x, fused=True)
+    for block in (original, patched):
+        SWITCHES[kind](block)
+    assert_close(step(patched, x, fused=False), step(original, x))
+
+
 def test_a_layer_appended_after_patching_runs():
     original, patched = pair(torchvision_block(16), CPU)
     for block in (original, patched):
@@ -285,11 +318,13 @@ def test_a_layer_appended_after_patching_runs():
     assert_close(step(patched, x, fused=False), step(original, x))
 
 
-@pytest.mark.parametrize("kind", [MetaStyleBlock, ResponseNorm])
-def test_a_class_altered_after_patching_runs(monkeypatch, kind):
+@pytest.mark.parametrize(
+    ("kind", "name"), [(MetaStyleBlock, "forward"), (ResponseNorm, "forward"), (nn.Conv2d, "_conv_forward")]
+)
+def test_a_class_altered_after_patching_runs(monkeypatch, kind, name):
     original, patched = pair(MetaStyleBlock(16), CPU)
-    forward = kind.forward
-    monkeypatch.setattr(kind, "forward", lambda self, x: 2 * forward(self, x))
+    method = getattr(kind, name)
+    monkeypatch.setattr(kind, name, lambda *arguments: 2 * method(*arguments))
     x = image((2, 16, 5, 5), CPU)
     assert_close(step(patched, x, fused=False), step(original, x))
 

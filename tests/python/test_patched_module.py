@@ -1,8 +1,10 @@
 """A patched model is an ordinary module."""
 
 import copy
+import functools
 import io
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -50,6 +52,23 @@ def test_a_copy_is_patched_and_has_its_own_parameters(device, duplicate):
     assert is_fused(patched(x))
 
 
+def test_a_copy_that_reaches_the_block_through_one_of_its_layers():
+    original, patched = pair(MetaStyleBlock(16), "cpu")
+    patched.act.owners = [patched]
+    (twin,) = copy.deepcopy(patched.act).owners
+    x = image(SHAPE, "cpu")
+    assert_close(step(twin, x), step(original, x))
+
+
+def test_a_wrapped_forward_method_works_before_and_after_unpatching():
+    original, patched = pair(MetaStyleBlock(16), "cpu")
+    patched.forward = functools.partial(patched.forward)
+    x = image(SHAPE, "cpu")
+    assert_close(step(patched, x, fused=True), step(original, x))
+    nearlight.unpatch(patched)
+    assert_close(step(patched, x, fused=False), step(original, x))
+
+
 def test_only_x_and_four_results_are_saved(device):
     _, patched = pair(MetaStyleBlock(16).eval(), device)
     saved, parameters = [], {parameter.data_ptr() for parameter in patched.parameters()}
@@ -60,7 +79,7 @@ def test_only_x_and_four_results_are_saved(device):
     ):
         patched(image(SHAPE, device))
     full, branch = torch.float32, dtype or torch.float32
-    expected = [(SHAPE, full), (SHAPE, branch), ((4, 6, 5), full), ((4, 6, 5, 64), branch), ((4, 64), full)]
+    expected = [(SHAPE, full), (SHAPE, branch), ((4, 6, 5), full), ((4, 30, 64), branch), ((4, 64), full)]
     assert [(t.shape, t.dtype) for t in saved if t.data_ptr() not in parameters] == expected
 
 
@@ -149,6 +168,25 @@ def test_export_sees_the_original_block(device, strict):
     torch.testing.assert_close(program.module()(x), original(x))
 
 
+def test_strict_export_is_noticed_without_the_flag_of_newer_pytorch(monkeypatch):
+    monkeypatch.setattr("nearlight._fused._HAS_EXPORT_FLAG", False)
+    _, patched = pair(MetaStyleBlock(16), "cpu")
+    x = image(SHAPE, "cpu")
+    assert "nearlight" not in " ".join(
+        str(node.target) for node in torch.export.export(patched, (x,), strict=True).graph.nodes
+    )
+    assert is_fused(patched(x))
+
+
+@pytest.mark.parametrize("kind", ["patched", "new"])
+def test_a_block_alone_keeps_its_signature_for_export_and_fx(kind):
+    block = pair(MetaStyleBlock(16), "cpu")[1] if kind == "patched" else nearlight.nn.ConvNeXtV2Block(16)
+    x = image(SHAPE, "cpu")
+    program = torch.export.export(block, (x,), dynamic_shapes={"x": {0: torch.export.Dim("batch")}})
+    for traced in (program.module(), torch.fx.symbolic_trace(block)):
+        torch.testing.assert_close(traced(x[:3]), block(x[:3]))
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_tracers_see_the_original_block(device):
     original, patched = (model.eval() for model in pair(small_model(), device))
@@ -198,6 +236,18 @@ def test_cuda_graph_on_a_side_stream(gpu, channels):
     patched.pwconv1.weight.detach().mul_(2)
     graph.replay()
     assert_same_bits(results, run())
+
+
+def test_replicas_keep_the_kernels(monkeypatch):
+    """With DataParallel's broadcast to GPUs left out."""
+    replication = sys.modules["torch.nn.parallel.replicate"]
+    monkeypatch.setattr(
+        replication, "_broadcast_coalesced_reshape", lambda tensors, *_, **__: [[t.clone() for t in tensors]]
+    )
+    x = image(SHAPE, "cpu")
+    for block in (pair(MetaStyleBlock(16), "cpu")[1], nearlight.nn.ConvNeXtV2Block(16)):
+        (replica,) = replication.replicate(block, [0])
+        assert_close(step(block, x, call=replica, fused=True), step(block, x), limit=2e-6)
 
 
 def test_cuda_data_parallel_replicas_use_their_own_parameters(gpu):
