@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from training_cases import CASES, MODES, Case, select
+from training_cases import AS_IS_MODES, CASES, MODES, Case, select
 
 FORMAT_VERSION = 1
 KERNELS_SHOWN = 24
@@ -79,7 +79,10 @@ def parse_options() -> argparse.Namespace:
         help=f"all, blocks, a group ({groups}) or a case's name; default: models",
     )
     parser.add_argument(
-        "--modes", nargs="+", choices=MODES, help="default: all for models; compiled and patched for blocks"
+        "--modes",
+        nargs="+",
+        choices=MODES + AS_IS_MODES,
+        help="default: the first four for models; compiled and patched for blocks",
     )
     parser.add_argument("--no-compile", action="store_true", help="leave out the modes that compile")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
@@ -105,7 +108,7 @@ def parse_options() -> argparse.Namespace:
     options.runs = [
         (case, mode)
         for case in dict.fromkeys(case for word in options.cases for case in select(word))
-        for mode in MODES
+        for mode in MODES + AS_IS_MODES
         if mode in (options.modes or (MODES if case.model else ("compiled", "patched")))
         and not (options.no_compile and "compiled" in mode)
     ]
@@ -115,7 +118,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def show(result: dict[str, Any], compiled: dict[str, Any]) -> None:
-    line = f"{result['case']:<22}{result['mode']:<18}"
+    line = f"{result['case']:<22}{result['mode']:<23}"
     if "error" in result:
         print(f"{line}failed: {result['error']}", flush=True)
         return
@@ -143,12 +146,15 @@ def measure_all(
     start, machine = time.monotonic(), {}
     for worker in workers.values():
         machine.update(worker.wait_until_ready(start + options.compile_timeout))
+    if machine.get("device", "") is None:
+        print("PyTorch sees no GPU; the toy cases run with --device cpu", file=sys.stderr)
+        sys.exit(2)
     print(
         ", ".join(f"{name} {value}" for name, value in machine.items()),
         f"(ready in {time.monotonic() - start:.0f} s)",
     )
     print(
-        f"{'case':<22}{'mode':<18}{'ms':>9}{'host ms':>9}{'GPU ms':>9}{'peak MiB':>10}   against compiled",
+        f"{'case':<22}{'mode':<23}{'ms':>9}{'host ms':>9}{'GPU ms':>9}{'peak MiB':>10}   against compiled",
         flush=True,
     )
     results: dict[tuple[Case, str], dict[str, Any]] = {}

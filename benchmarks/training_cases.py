@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MODES = ("eager", "compiled", "patched", "patched+compiled")
+AS_IS_MODES = ("compiled+as-is", "patched+compiled+as-is")  # Inductor leaves every tensor's layout as it is
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,10 @@ class Run:
                 torch.nn.init.normal_(parameter, std=0.1)
         if "patched" in mode and (report := nearlight.patch(model)).skipped:
             raise RuntimeError(str(report))
-        self.call = torch.compile(model, fullgraph=True, dynamic=False) if "compiled" in mode else model
+        self.call = model
+        if "compiled" in mode:
+            options: Any = {"layout_optimization": False} if "as-is" in mode else None
+            self.call = torch.compile(model, fullgraph=True, dynamic=False, options=options)
 
     def make_step(self) -> Callable[[], None]:
         case, parameters = self.case, list(self.model.parameters())
@@ -166,6 +169,9 @@ def serve(
     pipe: Connection, to_compile: tuple[Case, str] | None, options: argparse.Namespace, lock_path: str
 ) -> None:
     device = torch.device(options.device)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        pipe.send({"device": None})
+        return
     torch.backends.cudnn.benchmark = True
     force_gpu_variant(options.variant)
     compiled = None if to_compile is None else compile_run(*to_compile, device, lock_path)

@@ -4,6 +4,7 @@ torchrun --standalone --nproc-per-node gpu examples/finetune.py --pretrained
 """
 
 import argparse
+import gc
 import os
 import time
 from typing import Any
@@ -18,6 +19,7 @@ import nearlight
 
 def train(options: argparse.Namespace, device: torch.device, *, patch: bool) -> str:
     on_gpu = device.type == "cuda"
+    gc.collect()  # or what is left of the run before would count in this one's peak
     torch.manual_seed(0)
     model: Any = timm.create_model(options.model, options.pretrained, num_classes=10, drop_path_rate=0.1)
     model = model.to(device, memory_format=torch.channels_last)
@@ -82,6 +84,8 @@ def main() -> None:
         "--device", choices=("cuda", "cpu"), default="cuda" if torch.cuda.is_available() else "cpu"
     )
     options = parser.parse_args()
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("PyTorch sees no GPU")
     if "LOCAL_RANK" not in os.environ:
         parser.error("start it with torchrun --standalone")
 

@@ -13,9 +13,10 @@ import nearlight
 ROOT = Path(__file__).parents[2]
 
 
-def python(*arguments):
+def python(*arguments, **variables):
     environment = {
         **os.environ,
+        **variables,
         "PYTHONPATH": os.path.dirname(nearlight.__path__[0]),
         "GLOO_SOCKET_IFNAME": "lo",
     }
@@ -53,6 +54,15 @@ def test_the_benchmark_reports_each_run(tmp_path):
     runs = [("toy-model", "eager"), ("toy-model", "patched"), ("toy-block", "patched")]
     assert [(result["case"], result["mode"]) for result in results] == runs
     assert all(f"{result['ms']:.3f}" in done.stdout for result in results)
+
+
+@pytest.mark.parametrize(
+    "script", ["benchmarks/convnext_training.py toy --no-compile", "examples/finetune.py"]
+)
+def test_a_missing_gpu_is_bad_usage(script):
+    done = python(*script.split(), "--device=cuda", CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 2
+    assert "PyTorch sees no GPU" in done.stderr
 
 
 def test_the_benchmark_names_an_unknown_case():
