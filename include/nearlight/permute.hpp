@@ -10,7 +10,7 @@
 namespace nearlight {
 
 struct CopyOptions {
-  /// Empty for the best. On a GPU, "direct" forces the kernel that takes every layout.
+  /// Empty for the best. On a GPU, "direct" forces that kernel, and "tiled" the other wherever it applies.
   std::string variant{};
 };
 

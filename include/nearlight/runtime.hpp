@@ -28,6 +28,9 @@ const DeviceProperties& properties_of(Device device);
 /// Waits for all work on the device.
 void synchronize(Device device);
 
+/// Waits for the work on one of its streams.
+void synchronize(Device device, StreamView stream);
+
 /// Makes `device` the calling thread's CUDA device while it lives. It does nothing for the CPU.
 class DeviceScope {
  public:
@@ -52,24 +55,49 @@ class Stream {
   std::unique_ptr<void, void (*)(void*)> handle_;
 };
 
-/// Owns uninitialised memory on a device, aligned to 256 bytes.
+namespace detail {
+
+/// What a Buffer remembers in order to give its memory back.
+struct Allocation {
+  void (*release)(void* memory, const Allocation&) noexcept = nullptr;
+  Device device{};
+  std::size_t bytes = 0;
+  StreamView stream{};
+  std::uint64_t stream_id = 0;
+
+  void operator()(void* memory) const noexcept { release(memory, *this); }
+};
+
+}  // namespace detail
+
+/// Owns memory on a device, aligned to 256 bytes. Throws OutOfMemory if the device has no room.
 class Buffer {
  public:
   Buffer() = default;
-  /// Throws OutOfMemory if the device has no room.
+
+  /// Uninitialised, for any stream. On a GPU, making and destroying it may wait for the device.
   Buffer(Device device, std::size_t bytes);
 
+  /// Uninitialised, from the device's pool, without waiting. It may be destroyed while work on `stream` still
+  /// uses it; work on another stream must be ordered with `stream`. The stream must outlive the buffer.
+  Buffer(Device device, std::size_t bytes, StreamView stream);
+
+  /// The same, zeroed in stream order.
+  static Buffer zeros(Device device, std::size_t bytes, StreamView stream = {});
+
   [[nodiscard]] void* data() const { return memory_.get(); }
-  [[nodiscard]] std::size_t bytes() const { return memory_ ? bytes_ : 0; }
-  [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] std::size_t bytes() const { return memory_ ? memory_.get_deleter().bytes : 0; }
+  [[nodiscard]] Device device() const { return memory_.get_deleter().device; }
 
  private:
-  std::unique_ptr<void, void (*)(void*)> memory_{nullptr, nullptr};
-  std::size_t bytes_ = 0;
-  Device device_{};
+  std::unique_ptr<void, detail::Allocation> memory_;
 };
 
-/// Copies in stream order. Wait for the stream before the host reads a download.
+/// Waits for the device, and returns to the system what its pool keeps for reuse.
+void release_unused_memory(Device device);
+
+/// Copies in stream order. Wait for the stream before the host reads a download. The source of an upload may
+/// change as soon as this returns, unless it is pinned or the stream is being captured.
 void copy_bytes(void* to, Device to_device, const void* from, Device from_device, std::size_t bytes,
                 StreamView stream = {});
 

@@ -4,14 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from nearlight._library import built_with_cuda
+from nearlight._permute import permute
 
 if TYPE_CHECKING:
-    from nearlight import nn, sol
+    from nearlight import nn, runtime, sol
     from nearlight._patch import PatchReport, patch, unpatch
 
-__all__ = ["PatchReport", "built_with_cuda", "nn", "patch", "sol", "unpatch"]
+__all__ = ["PatchReport", "built_with_cuda", "nn", "patch", "permute", "runtime", "sol", "unpatch"]
 
-_SUBMODULES = ("nn", "sol")
+_SUBMODULES = ("nn", "runtime", "sol")
 _FROM_PATCH = ("PatchReport", "patch", "unpatch")
 
 

@@ -30,6 +30,10 @@ DLPACK_TYPES = {
 _MOST_CPU_THREADS = 64
 
 
+def device_name(cuda_index: int | None) -> str:
+    return "cpu" if cuda_index is None else f"cuda:{cuda_index}"
+
+
 @functools.cache
 def _dltensor_layout(rank: int) -> tuple[struct.Struct, Any]:
     layout = struct.Struct(f"=QiiiBBHQQQ{2 * rank}q")
@@ -54,7 +58,8 @@ class Array(abc.ABC):
 
     __slots__ = ("address", "byte_strides", "cuda_index", "dtype", "itemsize", "native", "shape")
 
-    kind: ClassVar[str]
+    kind: ClassVar[str]  # the type's full name
+    has_own_stream: ClassVar[bool] = False  # or else its library has a current one
     native: Any
     address: int
     shape: tuple[int, ...]
@@ -94,7 +99,7 @@ class Array(abc.ABC):
 
     @property
     def device(self) -> str:
-        return "cpu" if self.cuda_index is None else f"cuda:{self.cuda_index}"
+        return device_name(self.cuda_index)
 
     @property
     def conjugated(self) -> bool:
@@ -110,6 +115,13 @@ class Array(abc.ABC):
     def cpu_threads(self) -> int:
         """For `nearlight_options`."""
         return 0
+
+    @property
+    def writable(self) -> bool:
+        return True
+
+    def mark_written(self) -> None:  # noqa: B027
+        """Tells the array's library that its values have changed."""
 
     def dltensor(self) -> Any:
         return dltensor(self.address, self.cuda_index, self.dtype, self.shape, self.strides)
@@ -180,6 +192,10 @@ class TorchArray(Array):
     def cpu_threads(self) -> int:
         return min(int(sys.modules["torch"].get_num_threads()), _MOST_CPU_THREADS)
 
+    def mark_written(self) -> None:
+        if not self.native.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(self.native)
+
 
 @functools.cache
 def _torch_front() -> Any:
@@ -218,6 +234,10 @@ class NumPyArray(Array):
     def stream(self) -> int:
         return 0
 
+    @property
+    def writable(self) -> bool:
+        return bool(getattr(self.native.flags, "writeable", True))  # CuPy has no such flag
+
     def readable(self) -> Array:
         whole_elements = math.gcd(self.address, *self.byte_strides) % max(self.itemsize, 1) == 0
         if whole_elements and self.native.dtype.isnative:
@@ -243,6 +263,10 @@ class CuPyArray(NumPyArray):
 
 
 _KINDS: list[type[Array]] = [TorchArray, NumPyArray, CuPyArray]
+
+
+def add_kind(kind: type[Array]) -> None:
+    _KINDS.append(kind)
 
 
 def _kind_of(value: object) -> type[Array] | None:
@@ -289,3 +313,5 @@ def require_alike(operation: str, name: str, array: Array, leader_name: str, lea
         raise ValueError(
             f"{operation}: {name} must be on {leader.device} like {leader_name}, but is on {array.device}"
         )
+    if array.has_own_stream and array.stream() != leader.stream():
+        raise ValueError(f"{operation}: {name} must belong to the same stream as {leader_name}")

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/overlap.hpp"
 #include "nearlight/error.hpp"
 
 namespace nearlight {
@@ -45,6 +46,18 @@ void ArgumentChecker::strided(std::string_view name, const TensorView& tensor, D
   if (!is_aligned(tensor.data, size_of(dtype))) fail(name, "must start at a multiple of its element size");
 }
 
+void ArgumentChecker::addressable(std::string_view name, const TensorView& tensor, DType dtype,
+                                  const Dims& shape) const {
+  if (std::ranges::any_of(tensor.shape, [](std::int64_t extent) { return extent < 0; })) {
+    fail(name, fmt::format("must have no negative extent, but has shape {}", to_string(tensor.shape)));
+  }
+  if (tensor.strides.size() == tensor.rank() && !byte_range(tensor)) {
+    fail(name, fmt::format("must fit in memory, but has shape {} and strides {}", to_string(tensor.shape),
+                           to_string(tensor.strides)));
+  }
+  strided(name, tensor, dtype, shape);
+}
+
 void* ArgumentChecker::row_major(std::string_view name, const TensorView& tensor, DType dtype,
                                  const Dims& shape) const {
   strided(name, tensor, dtype, shape);
@@ -59,6 +72,20 @@ void ArgumentChecker::aligned_on_gpu(std::string_view name, const TensorView& te
                                      std::size_t bytes) const {
   if (pointers_ == Pointers::required && device_.is_cuda() && !is_aligned(tensor.data, bytes)) {
     fail(name, fmt::format("must start at a multiple of {} bytes on a GPU", bytes));
+  }
+}
+
+void ArgumentChecker::distinct_elements(std::string_view name, const TensorView& tensor) const {
+  if (overlaps_itself(tensor)) {
+    fail(name, fmt::format("must not overlap itself, but has shape {} and strides {}",
+                           to_string(tensor.shape), to_string(tensor.strides)));
+  }
+}
+
+void ArgumentChecker::apart(std::string_view name, const TensorView& tensor, std::string_view other_name,
+                            const TensorView& other) const {
+  if (pointers_ == Pointers::required && overlap(tensor, other)) {
+    fail(name, fmt::format("must not overlap {}", other_name));
   }
 }
 

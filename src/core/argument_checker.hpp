@@ -30,7 +30,10 @@ class ArgumentChecker {
   /// The tensor has this dtype and shape and is on the device. Its strides may be anything.
   void strided(std::string_view name, const TensorView& tensor, DType dtype, const Dims& shape) const;
 
-  /// The same, and row-major. Returns its memory.
+  /// The same, for a tensor whose shape nothing has bounded yet: it must be one that memory can hold.
+  void addressable(std::string_view name, const TensorView& tensor, DType dtype, const Dims& shape) const;
+
+  /// As `strided`, and row-major. Returns its memory.
   void* row_major(std::string_view name, const TensorView& tensor, DType dtype, const Dims& shape) const;
   float* floats(std::string_view name, const TensorView& tensor, const Dims& shape) const {
     return static_cast<float*>(row_major(name, tensor, DType::f32, shape));
@@ -38,6 +41,13 @@ class ArgumentChecker {
 
   /// On a GPU, the tensor starts at a multiple of `bytes`.
   void aligned_on_gpu(std::string_view name, const TensorView& tensor, std::size_t bytes) const;
+
+  /// No two elements of a result share memory. Call this and the next once the tensors have passed `strided`.
+  void distinct_elements(std::string_view name, const TensorView& tensor) const;
+
+  /// A result shares no memory with another argument. Interleaved views, such as a matrix's tiles, pass.
+  void apart(std::string_view name, const TensorView& tensor, std::string_view other_name,
+             const TensorView& other) const;
 
   void workspace(const Context& context, std::size_t needed_bytes) const;
 

@@ -9,6 +9,7 @@
 #include "nearlight/error.hpp"
 #include "nearlight/runtime.hpp"
 #include "runtime/gpu.hpp"
+#include "runtime/pool.hpp"
 
 namespace nearlight {
 namespace {
@@ -40,6 +41,11 @@ const DeviceProperties& cpu_properties() {
           std::max(system_value(_SC_LEVEL3_CACHE_SIZE), system_value(_SC_LEVEL2_CACHE_SIZE)),
       .memory_bytes = system_value(_SC_PHYS_PAGES) * system_value(_SC_PAGESIZE)};
   return properties;
+}
+
+void retire_stream(void* stream) noexcept {
+  pool::forget_stream({stream});
+  gpu::destroy_stream(stream);
 }
 
 }  // namespace
@@ -96,7 +102,12 @@ void synchronize(Device device) {
   if (device.is_cuda()) gpu::synchronize_device();
 }
 
-Stream::Stream(Device device) : handle_(nullptr, gpu::destroy_stream) {
+void synchronize(Device device, StreamView stream) {
+  const DeviceScope scope(device);
+  if (device.is_cuda()) gpu::synchronize_stream(stream);
+}
+
+Stream::Stream(Device device) : handle_(nullptr, retire_stream) {
   const DeviceScope scope(device);
   if (device.is_cuda()) handle_.reset(gpu::create_stream());
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,8 +25,22 @@ void synchronize_device();
 void* create_stream();
 void destroy_stream(void* stream) noexcept;
 void synchronize_stream(StreamView stream);
+
+/// A number that no other stream of this process gets, as its handle may; nothing while it is being captured.
+std::optional<std::uint64_t> stream_id(StreamView stream);
+
+/// These three give null if the GPU has no room.
 void* allocate(std::size_t bytes);
+void* allocate_in_order(int device, std::size_t bytes, StreamView stream);
+void* allocate_in_graph(std::size_t bytes, StreamView stream);
+
 void release(void* memory) noexcept;
+void release_in_order(void* memory, StreamView stream) noexcept;
+
+/// Whether the GPU can allocate in stream order; some virtual ones cannot.
+bool has_pool(int device);
+void trim_pool(int device);
+
 void copy(void* to, const void* from, std::size_t bytes, StreamView stream);
 void fill(void* to, std::uint8_t value, std::size_t bytes, StreamView stream);
 

@@ -1,6 +1,7 @@
 #include "nearlight/error.hpp"
 #include "nearlight/runtime.hpp"
 #include "runtime/gpu.hpp"
+#include "runtime/staging.hpp"
 
 namespace nearlight::gpu {
 namespace {
@@ -26,8 +27,16 @@ void* create_stream() { refuse(); }
 void destroy_stream(void* /*stream*/) noexcept {}
 void synchronize_stream(StreamView /*stream*/) { refuse(); }
 void* allocate(std::size_t /*bytes*/) { refuse(); }
+std::optional<std::uint64_t> stream_id(StreamView /*stream*/) { refuse(); }
+void* allocate_in_order(int /*device*/, std::size_t /*bytes*/, StreamView /*stream*/) { refuse(); }
+void* allocate_in_graph(std::size_t /*bytes*/, StreamView /*stream*/) { refuse(); }
 void release(void* /*memory*/) noexcept {}
+void release_in_order(void* /*memory*/, StreamView /*stream*/) noexcept {}
+bool has_pool(int /*device*/) { refuse(); }
+void trim_pool(int /*device*/) { refuse(); }
 void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, StreamView /*stream*/) { refuse(); }
 void fill(void* /*to*/, std::uint8_t /*value*/, std::size_t /*bytes*/, StreamView /*stream*/) { refuse(); }
+
+bool staged_copy(const HostTransfer& /*transfer*/, const StagingTuning& /*tuning*/) { refuse(); }
 
 }  // namespace nearlight::gpu

@@ -2,6 +2,7 @@
 
 #include "runtime/cuda_status.hpp"
 #include "runtime/gpu.hpp"
+#include "runtime/per_device.hpp"
 
 namespace nearlight::gpu {
 namespace {
@@ -17,6 +18,39 @@ std::string explain(cudaError_t status) {
                        driver % 1000 / 10, CUDART_VERSION / 1000);
   }
   return cudaGetErrorString(status);
+}
+
+/// For destructors. A failure that matters is sticky, and the next checked call reports it.
+void ignore(cudaError_t status) noexcept {
+  if (status != cudaSuccess) cudaGetLastError();
+}
+
+bool found_room(cudaError_t status) {
+  if (status != cudaErrorMemoryAllocation) check_cuda(status, "allocating memory on the GPU");
+  ignore(status);
+  return status == cudaSuccess;
+}
+
+// Our own, so that the settings of the device's default pool stay the program's.
+cudaMemPool_t create_pool(int device) {
+  int supported = 0;
+  check_cuda(cudaDeviceGetAttribute(&supported, cudaDevAttrMemoryPoolsSupported, device),
+             "creating a memory pool");
+  if (supported == 0) return nullptr;
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = device;
+  cudaMemPool_t pool = nullptr;
+  check_cuda(cudaMemPoolCreate(&pool, &properties), "creating a memory pool");
+  std::uint64_t keep = UINT64_MAX;  // or each wait for the device would empty it
+  check_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep), "creating a memory pool");
+  return pool;
+}
+
+cudaMemPool_t pool_of(int device) {
+  static PerDevice<cudaMemPool_t> pools;
+  return pools.get(device, [&] { return create_pool(device); });
 }
 
 }  // namespace
@@ -68,15 +102,42 @@ void synchronize_stream(StreamView stream) {
   check_cuda(cudaStreamSynchronize(native(stream)), "waiting for a stream");
 }
 
-void* allocate(std::size_t bytes) {
-  void* memory = nullptr;
-  if (const cudaError_t status = cudaMalloc(&memory, bytes); status != cudaSuccess) {
-    check_cuda(status, fmt::format("allocating {} bytes on the GPU", bytes).c_str());
-  }
-  return memory;
+std::optional<std::uint64_t> stream_id(StreamView stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  check_cuda(cudaStreamIsCapturing(native(stream), &capture), "asking whether a stream is being captured");
+  if (capture != cudaStreamCaptureStatusNone) return std::nullopt;
+  unsigned long long id = 0;
+  check_cuda(cudaStreamGetId(native(stream), &id), "identifying a stream");
+  return id;
 }
 
-void release(void* memory) noexcept { cudaFree(memory); }
+void* allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  return found_room(cudaMalloc(&memory, bytes)) ? memory : nullptr;
+}
+
+void* allocate_in_order(int device, std::size_t bytes, StreamView stream) {
+  void* memory = nullptr;
+  return found_room(cudaMallocFromPoolAsync(&memory, bytes, pool_of(device), native(stream))) ? memory
+                                                                                              : nullptr;
+}
+
+void* allocate_in_graph(std::size_t bytes, StreamView stream) {
+  void* memory = nullptr;
+  return found_room(cudaMallocAsync(&memory, bytes, native(stream))) ? memory : nullptr;
+}
+
+void release(void* memory) noexcept { ignore(cudaFree(memory)); }
+
+void release_in_order(void* memory, StreamView stream) noexcept {
+  ignore(cudaFreeAsync(memory, native(stream)));
+}
+
+bool has_pool(int device) { return pool_of(device) != nullptr; }
+
+void trim_pool(int device) {
+  if (has_pool(device)) check_cuda(cudaMemPoolTrimTo(pool_of(device), 0), "shrinking the memory pool");
+}
 
 void copy(void* to, const void* from, std::size_t bytes, StreamView stream) {
   check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)), "copying memory");

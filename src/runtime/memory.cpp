@@ -1,33 +1,26 @@
-#include <fmt/format.h>
-
 #include <cstring>
-#include <new>
 
-#include "nearlight/error.hpp"
 #include "nearlight/runtime.hpp"
 #include "runtime/gpu.hpp"
+#include "runtime/pool.hpp"
+#include "runtime/staging.hpp"
 
 namespace nearlight {
-namespace {
 
-constexpr std::align_val_t kHostAlignment{256};
-
-void release_host(void* memory) { ::operator delete(memory, kHostAlignment); }
-
-}  // namespace
-
-Buffer::Buffer(Device device, std::size_t bytes) : bytes_(bytes), device_(device) {
+Buffer::Buffer(Device device, std::size_t bytes) : memory_(nullptr, {.device = device}) {
   const DeviceScope scope(device);
-  if (bytes == 0) return;
-  if (device.is_cuda()) {
-    memory_ = {gpu::allocate(bytes), gpu::release};
-    return;
-  }
-  // Linux grants more than it has, and kills the process that then touches it.
-  if (bytes <= properties_of(device).memory_bytes) {
-    memory_ = {::operator new(bytes, kHostAlignment, std::nothrow), release_host};
-  }
-  if (!memory_) throw OutOfMemory(fmt::format("allocating {} bytes on the CPU: out of memory", bytes));
+  if (bytes != 0) memory_ = pool::allocate_unpooled(device, bytes);
+}
+
+Buffer::Buffer(Device device, std::size_t bytes, StreamView stream) : memory_(nullptr, {.device = device}) {
+  const DeviceScope scope(device);
+  if (bytes != 0) memory_ = pool::allocate(device, bytes, stream);
+}
+
+Buffer Buffer::zeros(Device device, std::size_t bytes, StreamView stream) {
+  Buffer buffer(device, bytes, stream);
+  fill_bytes(buffer.data(), device, 0, bytes, stream);
+  return buffer;
 }
 
 void copy_bytes(void* to, Device to_device, const void* from, Device from_device, std::size_t bytes,
@@ -37,7 +30,13 @@ void copy_bytes(void* to, Device to_device, const void* from, Device from_device
     std::memcpy(to, from, bytes);
     return;
   }
-  const DeviceScope scope(to_device.is_cuda() ? to_device : from_device);
+  const Device device = to_device.is_cuda() ? to_device : from_device;
+  const DeviceScope scope(device);
+  if (to_device.kind != from_device.kind) {
+    using Direction = gpu::HostTransfer::Direction;
+    const Direction direction = to_device.is_cuda() ? Direction::upload : Direction::download;
+    if (gpu::staged_copy({direction, to, from, bytes, device.index, stream})) return;
+  }
   gpu::copy(to, from, bytes, stream);
 }
 

@@ -1,0 +1,22 @@
+// Where a Buffer's memory comes from. A GPU's pool is CUDA's stream-ordered one, behind lists of small blocks
+// that each stream has freed. The CPU's keeps freed blocks, whose pages need not be faulted in again.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "nearlight/runtime.hpp"
+
+namespace nearlight::pool {
+
+using Memory = std::unique_ptr<void, detail::Allocation>;
+
+/// For both, the device is current and `bytes` is not 0. They throw OutOfMemory once emptying the pool has
+/// not helped.
+Memory allocate_unpooled(Device device, std::size_t bytes);
+Memory allocate(Device device, std::size_t bytes, StreamView stream);
+
+/// Passes on the blocks that a stream has freed, before it is destroyed.
+void forget_stream(StreamView stream) noexcept;
+
+}  // namespace nearlight::pool
