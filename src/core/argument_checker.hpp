@@ -20,6 +20,7 @@ class ArgumentChecker {
                   Pointers pointers)
       : operation_(operation), leader_name_(leader_name), device_(leader.device), pointers_(pointers) {}
 
+  [[nodiscard]] std::string_view operation() const { return operation_; }
   [[nodiscard]] Device device() const { return device_; }
 
   [[noreturn]] void fail(std::string_view name, std::string_view complaint) const;

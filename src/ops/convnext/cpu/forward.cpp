@@ -16,6 +16,7 @@
 #include "ops/convnext/cpu/image.hpp"
 #include "ops/convnext/cpu/plan.hpp"
 #include "ops/convnext/cpu/pointwise.hpp"
+#include "ops/cpu/serial_blas.hpp"
 
 namespace nearlight::convnext::cpu {
 namespace {

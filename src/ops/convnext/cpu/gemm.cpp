@@ -2,17 +2,8 @@
 
 #include <cblas.h>
 
-#include <mutex>
-
 namespace nearlight::convnext::cpu {
 namespace {
-
-std::mutex scope_mutex;
-int open_scopes = 0;
-int threads_to_restore = 1;
-
-// OpenBLAS's OpenMP build sees for itself that it is inside a parallel region.
-bool blas_has_own_pool() { return openblas_get_parallel() == OPENBLAS_THREAD; }
 
 void sgemm(CBLAS_TRANSPOSE transpose_a, Matrix<const float> a, CBLAS_TRANSPOSE transpose_b,
            Matrix<const float> b, float beta, Matrix<float> c) {
@@ -34,18 +25,6 @@ void multiply_by_transposed(Matrix<const float> a, Matrix<const float> b, Matrix
 
 void add_transposed_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> sum, bool first) {
   sgemm(CblasTrans, a, CblasNoTrans, b, first ? 0.0F : 1.0F, sum);
-}
-
-SerialBlasScope::SerialBlasScope() {
-  const std::scoped_lock lock(scope_mutex);
-  if (open_scopes++ > 0 || !blas_has_own_pool()) return;
-  threads_to_restore = openblas_get_num_threads();
-  openblas_set_num_threads(1);
-}
-
-SerialBlasScope::~SerialBlasScope() {
-  const std::scoped_lock lock(scope_mutex);
-  if (--open_scopes == 0 && blas_has_own_pool()) openblas_set_num_threads(threads_to_restore);
 }
 
 }  // namespace nearlight::convnext::cpu

@@ -32,14 +32,4 @@ void multiply_by_transposed(Matrix<const float> a, Matrix<const float> b, Matrix
 /// sum = aᵀ·b if `first`, else sum += aᵀ·b.
 void add_transposed_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> sum, bool first);
 
-/// While one lives, a product runs on the thread that asks for it. OpenBLAS's own pool would otherwise fight
-/// OpenMP's for the cores. The last one to end gives OpenBLAS its thread count back.
-class SerialBlasScope {
- public:
-  SerialBlasScope();
-  ~SerialBlasScope();
-  SerialBlasScope(const SerialBlasScope&) = delete;
-  SerialBlasScope& operator=(const SerialBlasScope&) = delete;
-};
-
 }  // namespace nearlight::convnext::cpu

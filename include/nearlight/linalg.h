@@ -1,0 +1,105 @@
+/* The C interface of the batched algebra. linalg.hpp gives the shapes, conventions and rules; each function
+ * here is the one of the same name there. `status`, `options` and `context` may be null. `alpha` and `beta`
+ * point to a real and an imaginary part, or are null for 1 and 0. */
+#ifndef NEARLIGHT_LINALG_H_
+#define NEARLIGHT_LINALG_H_
+
+#include "nearlight/nearlight.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* How an input is read. */
+typedef int32_t nearlight_op;
+enum {
+  NEARLIGHT_OP_NONE = 0,
+  NEARLIGHT_OP_TRANSPOSE = 1,
+  NEARLIGHT_OP_CONJUGATE = 2,
+  NEARLIGHT_OP_ADJOINT = 3
+};
+
+/* What `status`, an int32 tensor on the matrices' device, holds for each of them. */
+enum { NEARLIGHT_MATRIX_OK = 0, NEARLIGHT_MATRIX_NOT_FINITE = 1, NEARLIGHT_MATRIX_NOT_CONVERGED = 2 };
+
+/* Equal batches. */
+nearlight_status nearlight_matmul(const DLTensor* a, nearlight_op op_a, const DLTensor* b, nearlight_op op_b,
+                                  const DLTensor* c, const double* alpha, const double* beta,
+                                  const nearlight_options* options, const nearlight_context* context);
+nearlight_status nearlight_qr(const DLTensor* a, nearlight_op op, const DLTensor* q, const DLTensor* r,
+                              const DLTensor* status, const nearlight_options* options,
+                              const nearlight_context* context);
+nearlight_status nearlight_svd(const DLTensor* a, nearlight_op op, const DLTensor* u, const DLTensor* s,
+                               const DLTensor* vh, const DLTensor* status, const nearlight_options* options,
+                               const nearlight_context* context);
+nearlight_status nearlight_svdvals(const DLTensor* a, const DLTensor* s, const DLTensor* status,
+                                   const nearlight_options* options, const nearlight_context* context);
+
+nearlight_status nearlight_qr_workspace_bytes(const DLTensor* a, nearlight_op op, size_t* bytes);
+nearlight_status nearlight_svd_workspace_bytes(const DLTensor* a, nearlight_op op, size_t* bytes);
+nearlight_status nearlight_svdvals_workspace_bytes(const DLTensor* a, size_t* bytes);
+
+/* Lists: every tensor argument but `status` is an array of `count` tensors. They use no workspace. */
+nearlight_status nearlight_matmul_list(size_t count, const DLTensor* a, nearlight_op op_a, const DLTensor* b,
+                                       nearlight_op op_b, const DLTensor* c, const double* alpha,
+                                       const double* beta, const nearlight_options* options,
+                                       const nearlight_context* context);
+nearlight_status nearlight_qr_list(size_t count, const DLTensor* a, nearlight_op op, const DLTensor* q,
+                                   const DLTensor* r, const DLTensor* status,
+                                   const nearlight_options* options, const nearlight_context* context);
+nearlight_status nearlight_svd_list(size_t count, const DLTensor* a, nearlight_op op, const DLTensor* u,
+                                    const DLTensor* s, const DLTensor* vh, const DLTensor* status,
+                                    const nearlight_options* options, const nearlight_context* context);
+nearlight_status nearlight_svdvals_list(size_t count, const DLTensor* a, const DLTensor* s,
+                                        const DLTensor* status, const nearlight_options* options,
+                                        const nearlight_context* context);
+
+/* Entry (i, j) is element `offset + i * row_stride + j * column_stride` of a buffer. */
+typedef struct nearlight_block {
+  int64_t rows;
+  int64_t columns;
+  int64_t offset;
+  int64_t row_stride;
+  int64_t column_stride;
+} nearlight_block;
+
+/* Plans: each operand has an array of `count` blocks, which is not needed after the plan is made. */
+typedef struct nearlight_linalg_plan nearlight_linalg_plan;
+
+nearlight_status nearlight_matmul_plan(DLDevice device, DLDataType dtype, size_t count,
+                                       const nearlight_block* a, nearlight_op op_a, const nearlight_block* b,
+                                       nearlight_op op_b, const nearlight_block* c,
+                                       nearlight_linalg_plan** plan);
+nearlight_status nearlight_qr_plan(DLDevice device, DLDataType dtype, size_t count, const nearlight_block* a,
+                                   nearlight_op op, const nearlight_block* q, const nearlight_block* r,
+                                   nearlight_linalg_plan** plan);
+nearlight_status nearlight_svd_plan(DLDevice device, DLDataType dtype, size_t count, const nearlight_block* a,
+                                    nearlight_op op, const nearlight_block* u, const nearlight_block* vh,
+                                    nearlight_linalg_plan** plan);
+nearlight_status nearlight_svdvals_plan(DLDevice device, DLDataType dtype, size_t count,
+                                        const nearlight_block* a, nearlight_linalg_plan** plan);
+
+nearlight_status nearlight_linalg_plan_workspace_bytes(const nearlight_linalg_plan* plan, size_t* bytes);
+
+/* Takes null too. */
+void nearlight_linalg_plan_destroy(nearlight_linalg_plan* plan);
+
+/* Each runs a plan of its own kind on buffers. */
+nearlight_status nearlight_matmul_run(const nearlight_linalg_plan* plan, const DLTensor* a, const DLTensor* b,
+                                      const DLTensor* c, const double* alpha, const double* beta,
+                                      const nearlight_options* options, const nearlight_context* context);
+nearlight_status nearlight_qr_run(const nearlight_linalg_plan* plan, const DLTensor* a, const DLTensor* q,
+                                  const DLTensor* r, const DLTensor* status, const nearlight_options* options,
+                                  const nearlight_context* context);
+nearlight_status nearlight_svd_run(const nearlight_linalg_plan* plan, const DLTensor* a, const DLTensor* u,
+                                   const DLTensor* s, const DLTensor* vh, const DLTensor* status,
+                                   const nearlight_options* options, const nearlight_context* context);
+nearlight_status nearlight_svdvals_run(const nearlight_linalg_plan* plan, const DLTensor* a,
+                                       const DLTensor* s, const DLTensor* status,
+                                       const nearlight_options* options, const nearlight_context* context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* NEARLIGHT_LINALG_H_ */

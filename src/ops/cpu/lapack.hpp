@@ -1,0 +1,161 @@
+// LAPACK's QR and SVD on dense column-major matrices. OpenBLAS holds them, but declares them nowhere.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <cstddef>
+#include <limits>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <vector>
+
+#include "nearlight/error.hpp"
+
+namespace nearlight::lapack {
+
+using Int = const int*;
+using Text = const char*;
+
+template <class T>
+using Geqrf = void(Int m, Int n, T* a, Int lda, T* tau, T* work, Int lwork, int* info);
+template <class T>
+using Orgqr = void(Int m, Int n, Int k, T* a, Int lda, const T* tau, T* work, Int lwork, int* info);
+// Fortran takes the length of each text after the other arguments. `Rwork` is there for complex types.
+template <class T, class Real, class... Rwork>
+using Gesdd = void(Text job, Int m, Int n, T* a, Int lda, Real* s, T* u, Int ldu, T* vt, Int ldvt, T* work,
+                   Int lwork, Rwork..., int* iwork, int* info, std::size_t);
+template <class T, class Real, class... Rwork>
+using Gesvd = void(Text job_u, Text job_vt, Int m, Int n, T* a, Int lda, Real* s, T* u, Int ldu, T* vt,
+                   Int ldvt, T* work, Int lwork, Rwork..., int* info, std::size_t, std::size_t);
+
+extern "C" {
+Geqrf<float> sgeqrf_;
+Geqrf<double> dgeqrf_;
+Geqrf<std::complex<float>> cgeqrf_;
+Geqrf<std::complex<double>> zgeqrf_;
+Orgqr<float> sorgqr_;
+Orgqr<double> dorgqr_;
+Orgqr<std::complex<float>> cungqr_;
+Orgqr<std::complex<double>> zungqr_;
+Gesdd<float, float> sgesdd_;
+Gesdd<double, double> dgesdd_;
+Gesdd<std::complex<float>, float, float*> cgesdd_;
+Gesdd<std::complex<double>, double, double*> zgesdd_;
+Gesvd<float, float> sgesvd_;
+Gesvd<double, double> dgesvd_;
+Gesvd<std::complex<float>, float, float*> cgesvd_;
+Gesvd<std::complex<double>, double, double*> zgesvd_;
+}
+
+/// Some of OpenBLAS's complex kernels read an element past the end of a strided vector, so the memory of a
+/// matrix has room for another column.
+inline std::size_t padded_elements(int rows, int columns) {
+  return static_cast<std::size_t>(rows) * (static_cast<std::size_t>(columns) + 1);
+}
+
+enum class SvdDriver : unsigned char { divide_and_conquer, qr_iteration };
+
+/// One thread's calls. It keeps their workspaces, and asks for a size only when the shape changes.
+template <class T>
+class Routines {
+ public:
+  using Real = decltype(std::real(T{}));
+
+  /// Leaves R and the reflectors in `a`.
+  void geqrf(int rows, int columns, T* a) {
+    tau_.resize(static_cast<std::size_t>(std::min(rows, columns)));
+    call(geqrf_, {rows, columns, 0}, [&](T* work, Int length, int* info) {
+      pick(sgeqrf_, dgeqrf_, cgeqrf_, zgeqrf_)(&rows, &columns, a, &rows, tau_.data(), work, length, info);
+    });
+  }
+
+  /// Turns the reflectors of the last `geqrf` into Q.
+  void form_q(int rows, int rank, T* a) {
+    call(form_q_, {rows, rank, 0}, [&](T* work, Int length, int* info) {
+      pick(sorgqr_, dorgqr_, cungqr_, zungqr_)(&rows, &rank, &rank, a, &rows, tau_.data(), work, length,
+                                               info);
+    });
+  }
+
+  /// The thin SVD, or the values alone if `u` is null. It destroys `a`, and tells whether it converged.
+  bool svd(SvdDriver driver, int rows, int columns, T* a, Real* s, T* u, T* vh) {
+    const int rank = std::min(rows, columns);
+    const auto k = static_cast<std::size_t>(rank);
+    const auto longest = static_cast<std::size_t>(std::max(rows, columns));
+    const Text job = u == nullptr ? "N" : "S";
+    integers_.resize(8 * k);
+    if constexpr (kIsComplex) {
+      reals_.resize(u == nullptr ? 7 * k : k * std::max(5 * k + 7, 2 * longest + 2 * k + 1));
+    }
+    const auto run = [&](T* work, Int length, int* info, auto... rwork) {
+      if (driver == SvdDriver::divide_and_conquer) {
+        pick(sgesdd_, dgesdd_, cgesdd_, zgesdd_)(job, &rows, &columns, a, &rows, s, u, &rows, vh, &rank, work,
+                                                 length, rwork..., integers_.data(), info, 1);
+      } else {
+        pick(sgesvd_, dgesvd_, cgesvd_, zgesvd_)(job, job, &rows, &columns, a, &rows, s, u, &rows, vh, &rank,
+                                                 work, length, rwork..., info, 1, 1);
+      }
+    };
+    const int variant = 2 * static_cast<int>(driver) + (u == nullptr ? 1 : 0);
+    return call(svd_, {rows, columns, variant}, [&](T* work, Int length, int* info) {
+      if constexpr (kIsComplex) {
+        run(work, length, info, reals_.data());
+      } else {
+        run(work, length, info);
+      }
+    });
+  }
+
+ private:
+  static constexpr bool kIsComplex = !std::is_same_v<T, Real>;
+
+  struct Problem {
+    int rows = 0;
+    int columns = 0;
+    int variant = 0;
+    friend bool operator==(Problem, Problem) = default;
+  };
+  struct KnownLength {
+    Problem problem{};
+    int length = 0;
+  };
+
+  template <class... Routine>
+  static auto pick(Routine*... routines) {
+    return std::get<(kIsComplex ? 2 : 0) + (std::is_same_v<Real, double> ? 1 : 0)>(std::tuple(routines...));
+  }
+
+  template <class Routine>
+  bool call(KnownLength& known, Problem problem, const Routine& routine) {
+    int info = 0;
+    if (known.problem != problem) {
+      const int query = -1;
+      T wanted = 0;
+      routine(&wanted, &query, &info);
+      // The answer is a floating-point number, which may have been rounded down.
+      const double length = std::ceil(static_cast<double>(std::real(wanted)) * (1 + 0x1p-22));
+      if (info != 0 || length < 1 || length > std::numeric_limits<int>::max()) {
+        throw InvalidArgument("a matrix of " + std::to_string(problem.rows) + " × " +
+                              std::to_string(problem.columns) +
+                              " is too large for LAPACK's 32-bit workspace");
+      }
+      known = {problem, static_cast<int>(length)};
+      const std::size_t spare_column = static_cast<std::size_t>(std::max(problem.rows, problem.columns));
+      work_.resize(std::max(work_.size(), static_cast<std::size_t>(length) + spare_column));
+    }
+    routine(work_.data(), &known.length, &info);
+    return info == 0;
+  }
+
+  KnownLength geqrf_;
+  KnownLength form_q_;
+  KnownLength svd_;
+  std::vector<T> work_;
+  std::vector<T> tau_;
+  std::vector<Real> reals_;
+  std::vector<int> integers_;
+};
+
+}  // namespace nearlight::lapack

@@ -1,0 +1,10 @@
+target_sources(nearlight_ops PRIVATE blocks.cpp dispatch.cpp equal.cpp lists.cpp plans.cpp validate.cpp)
+target_sources(nearlight_ops PRIVATE cpu/factorize.cpp cpu/multiply.cpp cpu/threads.cpp)
+target_sources(nearlight_ops PRIVATE small_pending.cpp)
+
+if(NEARLIGHT_HAS_CUDA)
+  target_sources(nearlight_ops PRIVATE vendor/factorize.cpp vendor/lanes.cpp vendor/multiply.cpp vendor/staging.cu)
+  get_filename_component(toolkit "${CUDAToolkit_BIN_DIR}" DIRECTORY)
+  target_compile_definitions(nearlight_ops PRIVATE "NEARLIGHT_TOOLKIT_ROOT=\"${toolkit}\"")
+  target_link_libraries(nearlight_ops PRIVATE nearlight_cudart ${CMAKE_DL_LIBS})
+endif()

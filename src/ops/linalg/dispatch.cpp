@@ -1,0 +1,136 @@
+#include "ops/linalg/dispatch.hpp"
+
+#include <algorithm>
+
+#include "ops/linalg/cpu/cpu.hpp"
+#include "ops/linalg/vendor/vendor.hpp"
+
+namespace nearlight::linalg {
+namespace {
+
+// Without CUDA no GPU passes the checks, and the GPU's back ends are not linked.
+constexpr bool kHasCuda = NEARLIGHT_HAS_CUDA;
+
+/// The caller's workspace, or else one from the pool.
+class Workspace {
+ public:
+  Workspace(const ArgumentChecker& check, const Context& given, std::size_t bytes) : context_(given) {
+    if (bytes == 0) return;
+    if (given.workspace != nullptr) {
+      check.workspace(given, bytes);
+      return;
+    }
+    pooled_ = Buffer(check.device(), bytes, given.stream);
+    context_ = {.stream = given.stream, .workspace = pooled_.data(), .workspace_bytes = bytes};
+  }
+
+  [[nodiscard]] const Context& context() const { return context_; }
+
+ private:
+  Context context_;
+  Buffer pooled_;
+};
+
+template <class Item, class Scheduler>
+RaggedBatch<Item> split(std::vector<Item> items, Device device, std::optional<StreamView> only_stream,
+                        const Scheduler& schedule_of) {
+  if (!device.is_cuda()) return {.device = device, .one_by_one = std::move(items)};
+  const auto large = std::ranges::stable_partition(items, is_small<Item>);
+  RaggedBatch<Item> batch{.device = device, .one_by_one = {large.begin(), large.end()}};
+  std::ranges::stable_sort(batch.one_by_one, std::ranges::greater(),
+                           [](const Item& item) { return std::int64_t{item.rows} * item.columns; });
+  items.erase(large.begin(), large.end());
+  if (items.empty()) return batch;
+
+  small::Schedule<Item> schedule = schedule_of(items);
+  batch.groups = std::move(schedule.groups);
+  batch.workspace_bytes = schedule.workspace_bytes;
+  const std::size_t bytes = schedule.table.size() * sizeof(Item);
+  const auto upload = [&](StreamView stream) {
+    copy_bytes(batch.table.data(), device, schedule.table.data(), Device::cpu(), bytes, stream);
+  };
+  if (only_stream) {
+    batch.table = Buffer(device, bytes, *only_stream);
+    upload(*only_stream);
+  } else {
+    batch.table = Buffer(device, bytes);
+    const Stream stream(device);
+    upload(stream.view());
+    stream.synchronize();
+  }
+  return batch;
+}
+
+}  // namespace
+
+void multiply(const EqualProducts& batch, const ProductOperands& operands, Device device, StreamView stream) {
+  if (!device.is_cuda()) return cpu::multiply(batch, operands);
+  if constexpr (kHasCuda) {
+    if (is_small(batch.first)) return small::multiply(batch, operands, stream);
+    vendor::multiply(batch, operands, device, stream);
+  }
+}
+
+std::size_t workspace_bytes(Job job, const EqualFactorizations& batch, Device device) {
+  if (!device.is_cuda() || !is_small(batch.first)) return 0;
+  return small::workspace_bytes(job, batch, properties_of(device));
+}
+
+void factorize(const ArgumentChecker& check, Job job, const EqualFactorizations& batch,
+               const FactorizationOperands& operands, [[maybe_unused]] const Context& context) {
+  const Device device = check.device();
+  if (!device.is_cuda()) return cpu::factorize(job, batch, operands);
+  if constexpr (kHasCuda) {
+    if (!is_small(batch.first)) return vendor::factorize(job, batch, operands, device, context.stream, [] {});
+    const Workspace workspace(check, context, workspace_bytes(job, batch, device));
+    small::factorize(job, batch, operands, properties_of(device), workspace.context());
+  }
+}
+
+bool is_capturing(Device device, StreamView stream) {
+  if constexpr (kHasCuda) return device.is_cuda() && vendor::is_capturing(stream);
+  return false;
+}
+
+RaggedBatch<Product> prepare(std::vector<Product> products, Device device,
+                             std::optional<StreamView> only_stream) {
+  std::erase_if(products, [](const Product& product) { return product.rows == 0 || product.columns == 0; });
+  return split(std::move(products), device, only_stream,
+               [&](std::span<const Product> part) { return small::schedule(part, properties_of(device)); });
+}
+
+RaggedBatch<Factorization> prepare(Job job, std::vector<Factorization> matrices, Device device,
+                                   std::optional<StreamView> only_stream) {
+  return split(std::move(matrices), device, only_stream, [&](std::span<const Factorization> part) {
+    return small::schedule(job, part, properties_of(device));
+  });
+}
+
+void multiply(const RaggedBatch<Product>& batch, const ProductOperands& operands, StreamView stream) {
+  if (!batch.device.is_cuda()) return cpu::multiply(std::span(batch.one_by_one), operands);
+  if constexpr (kHasCuda) {
+    const auto run_small = [&] {
+      if (batch.groups.empty()) return;
+      small::multiply(batch.groups, static_cast<const Product*>(batch.table.data()), operands, stream);
+    };
+    if (batch.one_by_one.empty()) return run_small();
+    vendor::multiply(batch.one_by_one, operands, batch.device, stream, run_small);
+  }
+}
+
+void factorize(const ArgumentChecker& check, Job job, const RaggedBatch<Factorization>& batch,
+               const FactorizationOperands& operands, const Context& context) {
+  if (!batch.device.is_cuda()) return cpu::factorize(job, std::span(batch.one_by_one), operands);
+  if constexpr (kHasCuda) {
+    const Workspace workspace(check, context, batch.workspace_bytes);
+    const auto run_small = [&] {
+      if (batch.groups.empty()) return;
+      small::factorize(job, batch.groups, static_cast<const Factorization*>(batch.table.data()), operands,
+                       properties_of(batch.device), workspace.context());
+    };
+    if (batch.one_by_one.empty()) return run_small();
+    vendor::factorize(job, std::span(batch.one_by_one), operands, batch.device, context.stream, run_small);
+  }
+}
+
+}  // namespace nearlight::linalg

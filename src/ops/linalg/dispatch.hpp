@@ -1,0 +1,45 @@
+// From checked batches to a back end: the CPU's, Nearlight's kernels, or the vendor's libraries.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "core/argument_checker.hpp"
+#include "nearlight/runtime.hpp"
+#include "ops/linalg/batch.hpp"
+
+namespace nearlight::linalg {
+
+// The device must be the current one.
+
+void multiply(const EqualProducts& batch, const ProductOperands& operands, Device device, StreamView stream);
+
+std::size_t workspace_bytes(Job job, const EqualFactorizations& batch, Device device);
+void factorize(const ArgumentChecker& check, Job job, const EqualFactorizations& batch,
+               const FactorizationOperands& operands, const Context& context);
+
+/// Whether the stream's work goes into a CUDA graph.
+bool is_capturing(Device device, StreamView stream);
+
+/// A ragged batch, split between the back ends.
+template <class Item>
+struct RaggedBatch {
+  Device device{};
+  std::vector<Item> one_by_one{};  ///< all on the CPU; on a GPU the large ones, largest first
+  std::vector<small::Group> groups{};
+  Buffer table{};  ///< of the groups' matrices, on the GPU
+  std::size_t workspace_bytes = 0;
+};
+
+/// A batch for `only_stream` is ready in that stream's order and must end before it. Any other is ready at
+/// once.
+RaggedBatch<Product> prepare(std::vector<Product> products, Device device,
+                             std::optional<StreamView> only_stream);
+RaggedBatch<Factorization> prepare(Job job, std::vector<Factorization> matrices, Device device,
+                                   std::optional<StreamView> only_stream);
+
+void multiply(const RaggedBatch<Product>& batch, const ProductOperands& operands, StreamView stream);
+void factorize(const ArgumentChecker& check, Job job, const RaggedBatch<Factorization>& batch,
+               const FactorizationOperands& operands, const Context& context);
+
+}  // namespace nearlight::linalg

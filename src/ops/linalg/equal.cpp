@@ -1,0 +1,217 @@
+// Equal batches. Their batch axes merge into one wherever the strides allow.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "ops/linalg/dispatch.hpp"
+#include "ops/linalg/validate.hpp"
+
+namespace nearlight::linalg {
+namespace {
+
+/// Up to this many launches cost less than uploading a table.
+constexpr std::int64_t kMostLaunches = 4;
+
+/// An offset, or a step, for each operand.
+using Offsets = std::array<std::int64_t, 4>;
+
+struct Axis {
+  std::int64_t extent = 1;
+  Offsets steps{};
+};
+
+/// A batch as runs along its `inner` axis, one for each index of the outer axes.
+struct Runs {
+  Axis inner{};
+  std::vector<Axis> outer{};
+
+  [[nodiscard]] std::int64_t count() const {
+    std::int64_t runs = 1;
+    for (const Axis& axis : outer) runs *= axis.extent;
+    return runs;
+  }
+
+  [[nodiscard]] Offsets start_of(std::int64_t run) const {
+    Offsets start{};
+    for (auto axis = outer.rbegin(); axis != outer.rend(); run /= axis->extent, ++axis) {
+      for (std::size_t operand = 0; operand < start.size(); ++operand) {
+        start[operand] += run % axis->extent * axis->steps[operand];
+      }
+    }
+    return start;
+  }
+};
+
+/// An operand, and how many of its axes are batch axes.
+struct Batched {
+  const TensorView* view = nullptr;
+  std::size_t batch_rank = 0;
+
+  /// Along the batch axis that has `later` batch axes after it; 0 where the operand is broadcast.
+  [[nodiscard]] std::int64_t step(std::size_t later) const {
+    if (view == nullptr || later >= batch_rank || view->elements() == 0) return 0;
+    const std::size_t axis = batch_rank - 1 - later;
+    return view->shape[axis] == 1 ? 0 : view->strides[axis];
+  }
+};
+
+Runs runs_of(const Dims& shape, const std::array<Batched, 4>& operands) {
+  Runs runs;
+  const std::size_t batch_rank = shape.size() - 2;
+  for (std::size_t axis = 0; axis < batch_rank; ++axis) {
+    if (shape[axis] == 1) continue;
+    Axis next{.extent = shape[axis]};
+    bool continues = true;
+    for (std::size_t operand = 0; operand < operands.size(); ++operand) {
+      next.steps[operand] = operands[operand].step(batch_rank - 1 - axis);
+      continues = continues && runs.inner.steps[operand] == next.steps[operand] * next.extent;
+    }
+    if (continues || runs.inner.extent == 1) {
+      next.extent *= runs.inner.extent;
+    } else {
+      runs.outer.push_back(runs.inner);
+    }
+    runs.inner = next;
+  }
+  return runs;
+}
+
+std::int64_t batch_count(const Dims& shape) {
+  std::int64_t count = 1;
+  for (std::size_t axis = 0; axis + 2 < shape.size(); ++axis) count *= shape[axis];
+  return count;
+}
+
+/// A graph cannot hold a table's upload, so it gets a launch for each run.
+bool needs_table(const Runs& runs, Device device, StreamView stream) {
+  return runs.count() > kMostLaunches && !is_capturing(device, stream);
+}
+
+template <class EqualBatchOf>
+auto table_of(const Runs& runs, const EqualBatchOf& batch_of) {
+  std::vector<decltype(batch_of(0).first)> table;
+  table.reserve(static_cast<std::size_t>(runs.count() * runs.inner.extent));
+  for (std::int64_t run = 0; run < runs.count(); ++run) {
+    const auto batch = batch_of(run);
+    for (std::int64_t index = 0; index < batch.count; ++index) table.push_back(nth(batch, index));
+  }
+  return table;
+}
+
+void* data_of(const TensorView* view) { return view == nullptr ? nullptr : view->data; }
+
+void factorize(Method method, const FactorViews& views, const Context& context,
+               const FactorOptions& options) {
+  const TensorView& a = *views.a;
+  const Names names = names_of(method);
+  const ArgumentChecker check(names.operation, "a", a, Pointers::required);
+  check_dtype(check, a.dtype);
+  const Job job{method, a.dtype};
+  const Factorization first = checked_factorization(check, job, views, options.op);
+  const std::int64_t count = batch_count(a.shape);
+  const FactorizationOperands operands{.a = a.data,
+                                       .left = data_of(views.left),
+                                       .right = data_of(views.right),
+                                       .values = data_of(views.values),
+                                       .status = checked_status(check, options.status, count),
+                                       .conjugate_a = conjugates(options.op, a.dtype)};
+  check_apart(check, {{"a", arrays_of(&a)}},
+              {{names.left, arrays_of(views.left)},
+               {"s", arrays_of(views.values)},
+               {names.right, arrays_of(views.right)},
+               {"status", arrays_of(options.status)}});
+
+  const DeviceScope scope(a.device);
+  if (a.elements() == 0) {
+    static_assert(kStatusOk == 0);
+    const std::size_t bytes = options.status ? static_cast<std::size_t>(count) * sizeof(std::int32_t) : 0;
+    return fill_bytes(operands.status, a.device, 0, bytes, context.stream);
+  }
+  const std::size_t rank = a.rank() - 2;
+  const Runs runs =
+      runs_of(a.shape, {{{&a, rank}, {views.left, rank}, {views.right, rank}, {views.values, rank}}});
+  const auto batch_of = [&](std::int64_t run) {
+    const Offsets start = runs.start_of(run);
+    const Offsets& steps = runs.inner.steps;
+    EqualFactorizations batch{runs.inner.extent, first, steps[0], steps[1], steps[2], steps[3]};
+    batch.first.index = run * batch.count;
+    batch.first.a.offset = start[0];
+    batch.first.left.offset = start[1];
+    batch.first.right.offset = start[2];
+    batch.first.values = start[3];
+    return batch;
+  };
+  if (needs_table(runs, a.device, context.stream)) {
+    return factorize(check, job, prepare(job, table_of(runs, batch_of), a.device, context.stream), operands,
+                     {.stream = context.stream});
+  }
+  for (std::int64_t run = 0; run < runs.count(); ++run)
+    factorize(check, job, batch_of(run), operands, context);
+}
+
+std::size_t needed_workspace(Method method, const TensorView& a, Op op) {
+  const ArgumentChecker check(names_of(method).operation, "a", a, Pointers::ignored);
+  check_dtype(check, a.dtype);
+  const Job job{method, a.dtype};
+  const Factorization first = checked_factorization(check, job, {.a = &a}, op);
+  if (a.elements() == 0) return 0;
+  return workspace_bytes(job, {.count = batch_count(a.shape), .first = first}, a.device);
+}
+
+}  // namespace
+
+void matmul(const TensorView& a, const TensorView& b, const TensorView& c, const Context& context,
+            const MatmulOptions& options) {
+  const ArgumentChecker check("matmul", "a", a, Pointers::required);
+  check_dtype(check, a.dtype);
+  const Product first = checked_product(check, a.dtype, a, b, c, options.op_a, options.op_b);
+  ProductOperands operands = checked_operands(check, a.dtype, options);
+  operands.a = a.data;
+  operands.b = b.data;
+  operands.c = c.data;
+  check_apart(check, {{"a", arrays_of(&a)}, {"b", arrays_of(&b)}}, {{"c", arrays_of(&c)}});
+
+  const DeviceScope scope(a.device);
+  if (c.elements() == 0) return;
+  Runs runs = runs_of(c.shape, {{{&a, a.rank() - 2}, {&b, b.rank() - 2}, {&c, c.rank() - 2}}});
+  for (Axis& axis : runs.outer) {
+    if (axis.extent > runs.inner.extent) std::swap(axis, runs.inner);
+  }
+  const auto batch_of = [&](std::int64_t run) {
+    const Offsets start = runs.start_of(run);
+    const Offsets& steps = runs.inner.steps;
+    EqualProducts batch{runs.inner.extent, first, steps[0], steps[1], steps[2]};
+    batch.first.a.offset = start[0];
+    batch.first.b.offset = start[1];
+    batch.first.c.offset = start[2];
+    return batch;
+  };
+  // cuBLAS takes a run of large matrices in one call, and a table one by one.
+  if (is_small(first) && needs_table(runs, a.device, context.stream)) {
+    return multiply(prepare(table_of(runs, batch_of), a.device, context.stream), operands, context.stream);
+  }
+  for (std::int64_t run = 0; run < runs.count(); ++run)
+    multiply(batch_of(run), operands, a.device, context.stream);
+}
+
+void qr(const TensorView& a, const TensorView& q, const TensorView& r, const Context& context,
+        const FactorOptions& options) {
+  factorize(Method::qr, {.a = &a, .left = &q, .right = &r}, context, options);
+}
+
+void svd(const TensorView& a, const TensorView& u, const TensorView& s, const TensorView& vh,
+         const Context& context, const FactorOptions& options) {
+  factorize(Method::svd, {.a = &a, .left = &u, .values = &s, .right = &vh}, context, options);
+}
+
+void svdvals(const TensorView& a, const TensorView& s, const Context& context, const FactorOptions& options) {
+  factorize(Method::singular_values, {.a = &a, .values = &s}, context, options);
+}
+
+std::size_t qr_workspace_bytes(const TensorView& a, Op op) { return needed_workspace(Method::qr, a, op); }
+std::size_t svd_workspace_bytes(const TensorView& a, Op op) { return needed_workspace(Method::svd, a, op); }
+std::size_t svdvals_workspace_bytes(const TensorView& a, Op op) {
+  return needed_workspace(Method::singular_values, a, op);
+}
+
+}  // namespace nearlight::linalg

@@ -1,0 +1,102 @@
+// The checks that equal batches, lists and plans share.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "core/argument_checker.hpp"
+#include "nearlight/error.hpp"
+#include "nearlight/linalg.hpp"
+#include "ops/linalg/batch.hpp"
+
+namespace nearlight::linalg {
+
+/// The operation's name, and those of its results.
+struct Names {
+  std::string_view operation;
+  std::string_view left;
+  std::string_view right;
+};
+
+constexpr Names names_of(Method method) {
+  if (method == Method::qr) return {"qr", "q", "r"};
+  return {method == Method::svd ? "svd" : "svdvals", "u", "vh"};
+}
+
+constexpr bool has_factors(Method method) { return method != Method::singular_values; }
+constexpr bool has_values(Method method) { return method != Method::qr; }
+
+void check_dtype(const ArgumentChecker& check, DType dtype);
+
+/// The array is [..., m, n], of this dtype and on the checker's device.
+void check_matrices(const ArgumentChecker& check, std::string_view name, const TensorView& view, DType dtype);
+
+/// The array is dense and row-major, of any shape.
+void check_contiguous(const ArgumentChecker& check, std::string_view name, const TensorView& view,
+                      DType dtype);
+
+/// Checks the arrays of a product, with batch axes that broadcast to c's. The offsets are 0.
+Product checked_product(const ArgumentChecker& check, DType dtype, const TensorView& a, const TensorView& b,
+                        const TensorView& c, Op op_a, Op op_b);
+
+/// Checks alpha and beta. The pointers are null.
+ProductOperands checked_operands(const ArgumentChecker& check, DType dtype, const MatmulOptions& options);
+
+/// The arrays of a factorization; those that the method lacks are null.
+struct FactorViews {
+  const TensorView* a = nullptr;
+  const TensorView* left = nullptr;
+  const TensorView* values = nullptr;
+  const TensorView* right = nullptr;
+};
+
+/// Checks those of the arrays that are there. The offsets are 0, and an empty matrix becomes 0 × 0.
+Factorization checked_factorization(const ArgumentChecker& check, Job job, const FactorViews& views, Op op);
+
+/// Null without a status.
+std::int32_t* checked_status(const ArgumentChecker& check, const std::optional<TensorView>& status,
+                             std::int64_t count);
+
+/// Whether reading through `op` changes the signs of imaginary parts.
+constexpr bool conjugates(Op op, DType dtype) {
+  return is_complex(dtype) && (op == Op::conjugate || op == Op::adjoint);
+}
+
+/// An argument's arrays, which have passed the checks above.
+struct Argument {
+  std::string_view name;
+  std::span<const TensorView> arrays;
+};
+
+/// No array, or one.
+inline std::span<const TensorView> arrays_of(const TensorView* view) {
+  return {view, view == nullptr ? 0U : 1U};
+}
+inline std::span<const TensorView> arrays_of(const std::optional<TensorView>& view) {
+  return arrays_of(view ? &*view : nullptr);
+}
+
+/// No result overlaps itself, another result or an input.
+void check_apart(const ArgumentChecker& check, std::initializer_list<Argument> inputs,
+                 std::initializer_list<Argument> results);
+
+void check_length(const ArgumentChecker& check, std::string_view name, std::size_t length,
+                  std::size_t length_of_a);
+
+[[noreturn]] void rethrow_at_index(const InvalidArgument& error, std::size_t index);
+
+/// Calls `check_one` with each index, and adds the index to its complaint.
+template <class Function>
+void check_each(std::size_t count, const Function& check_one) {
+  for (std::size_t index = 0; index < count; ++index) {
+    try {
+      check_one(index);
+    } catch (const InvalidArgument& error) {
+      rethrow_at_index(error, index);
+    }
+  }
+}
+
+}  // namespace nearlight::linalg
