@@ -7,12 +7,12 @@ from nearlight._library import built_with_cuda
 from nearlight._permute import permute
 
 if TYPE_CHECKING:
-    from nearlight import nn, runtime, sol
+    from nearlight import linalg, nn, runtime, sol
     from nearlight._patch import PatchReport, patch, unpatch
 
-__all__ = ["PatchReport", "built_with_cuda", "nn", "patch", "permute", "runtime", "sol", "unpatch"]
+__all__ = ["PatchReport", "built_with_cuda", "linalg", "nn", "patch", "permute", "runtime", "sol", "unpatch"]
 
-_SUBMODULES = ("nn", "runtime", "sol")
+_SUBMODULES = ("linalg", "nn", "runtime", "sol")
 _FROM_PATCH = ("PatchReport", "patch", "unpatch")
 
 

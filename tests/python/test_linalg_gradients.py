@@ -1,0 +1,89 @@
+import pytest
+import torch
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
+
+from nearlight import linalg
+
+DTYPES = [torch.float64, torch.complex128]
+
+
+def leaf(shape, dtype=torch.float64, device="cpu"):
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randn(shape, dtype=dtype, generator=generator).to(device).requires_grad_()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(2, 3, 3), (4, 2), (2, 4), (2, 0, 3)])
+@pytest.mark.parametrize("method", ["qr", "svd", "svdvals"])
+def test_factorizations(method, shape, dtype, device):
+    """Every entry of every factor counts, so for complex matrices the gauge is differentiated too."""
+    function, a = getattr(linalg, method), leaf(shape, dtype, device)
+    assert gradcheck(function, a, fast_mode=a.is_cuda)
+    assert gradgradcheck(function, a, fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_matmul(dtype, device):
+    def product(a, b):
+        return linalg.matmul(a, b, op_a="adjoint", op_b="conjugate", alpha=2 - 1j if dtype.is_complex else 2)
+
+    operands = leaf((2, 1, 3, 2), dtype, device), leaf((3, 3, 4), dtype, device)
+    torch.testing.assert_close(product(*operands), product(*[x.detach() for x in operands]))
+    assert gradcheck(product, operands, fast_mode=True)
+    assert gradgradcheck(product, operands, fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_lists(dtype, device):
+    constant = leaf((2, 2), dtype, device).detach()
+
+    def everything(*leaves):
+        a = [leaves[0], constant, leaves[1]]
+        *factors, status = linalg.svd(a, return_status=True)
+        assert status.tolist() == [linalg.OK] * 3
+        lists = [linalg.matmul(a, a, op_b="adjoint"), *linalg.qr(a), *factors, linalg.svdvals(a)]
+        return tuple(matrix for matrices in lists for matrix in matrices)
+
+    assert gradcheck(everything, (leaf((3, 2), dtype, device), leaf((2, 4), dtype, device)), fast_mode=True)
+
+
+def test_truncating_a_matrix_of_low_rank_has_a_finite_gradient(device):
+    def leading_part(a):
+        u, s, vh = linalg.svd(a)
+        return u[:, :1] * s[:1] @ vh[:1]
+
+    a = torch.zeros(4, 3, dtype=torch.float64, device=device)
+    a[1, 2] = 2
+    assert gradcheck(leading_part, a.requires_grad_())
+
+
+def test_no_graph_without_grad_mode():
+    with torch.no_grad():
+        assert not linalg.qr(leaf((2, 2))).Q.requires_grad
+
+
+def test_what_has_no_gradient_says_so():
+    a = leaf((2, 2))
+    with pytest.raises(RuntimeError, match="out cannot be used with tensors that require grad"):
+        linalg.matmul(a, a, out=torch.empty_like(a))
+    with pytest.raises(RuntimeError, match="out must not require grad"):
+        linalg.matmul(a.detach(), a.detach(), out=leaf((2, 2)))
+    with pytest.raises(RuntimeError, match="a plan gives no gradients"):
+        linalg.QrPlan([(2, 2)])(a.flatten())
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="reverse mode only"):
+        linalg.svdvals(forward_ad.make_dual(a.detach(), a.detach()))
+    with pytest.raises(TypeError, match="no memory of its own"):
+        torch.func.grad(lambda x: linalg.svdvals(x).sum())(a)
+
+
+def test_a_buffers_blocks_get_gradients_as_a_list():
+    blocks = linalg.Blocks([(2, 2), (3, 1)])
+    assert gradcheck(lambda buffer: tuple(linalg.svdvals(blocks.split(buffer))), leaf((blocks.size,)))
+
+
+def test_overwriting_a_saved_tensor_is_noticed():
+    saved = leaf((2, 2)).detach()
+    loss = (leaf((2, 2)) * saved).sum()
+    linalg.matmul(saved.clone(), saved.clone(), out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
