@@ -1,6 +1,8 @@
 #include "record/contract.hpp"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <map>
 
 #include "record/digest.hpp"
@@ -137,6 +139,11 @@ Json terms_of(const Case& spec) {
   return terms;
 }
 
+std::string shortest(double limit) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), limit).ptr};
+}
+
 std::vector<std::string> rules_of(const Case& spec) {
   const harness::Gate& gate = spec.gate;
   std::vector<std::string> rules;
@@ -145,11 +152,11 @@ std::vector<std::string> rules_of(const Case& spec) {
                           [](const ArgumentSpec& output) { return output.limit.has_value(); })) {
     rules.emplace_back("relative L2 error within each result's limit");
   } else if (gate.relative_l2) {
-    rules.push_back("relative L2 error at most " + canonical(*gate.relative_l2));
+    rules.push_back("relative L2 error at most " + shortest(*gate.relative_l2));
   }
   if (gate.elementwise) rules.emplace_back("elements within the case's tolerance");
   for (const harness::Measure& measure : gate.measures)
-    rules.push_back(measure.name + " at most " + canonical(measure.limit));
+    rules.push_back(measure.name + " at most " + shortest(measure.limit));
   return rules;
 }
 

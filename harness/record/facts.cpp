@@ -133,9 +133,9 @@ Facts workload(const Opened& opened) {
 Facts measurements(const Opened& opened) {
   const Json& document = opened.record.document();
   const Run& run = opened.run;
-  const auto scaled = [&](const char* path, double scale, int decimals, const std::string& unit) {
-    const auto value = document.number(path);
-    return value ? fixed(*value / scale, decimals, unit) : "";
+  const auto scaled = [&](const char* path, double scale, const std::string& unit) {
+    const double value = document.number(path).value_or(0) / scale;
+    return value > 0 ? fixed(value, value < 1 ? 3 : value < 100 ? 1 : 0, unit) : "";
   };
   const auto in_microseconds = [](const std::string& figure) {
     return figure == kNone ? "" : figure + " µs";
@@ -150,9 +150,9 @@ Facts measurements(const Opened& opened) {
                              {"SOL score", fixed(run.sol_score, 3)},
                              {"Cases faster", cases_faster(run)},
                              {"Baseline", shown(document, "results.baseline")},
-                             {"Copy ceiling", scaled("results.ceilings.bytes_per_second", 1e9, 0, " GB/s")},
+                             {"Copy ceiling", scaled("results.ceilings.bytes_per_second", 1e9, " GB/s")},
                              {"Arithmetic ceiling",
-                              scaled("results.ceilings.flops_per_second", 1e12, 2,
+                              scaled("results.ceilings.flops_per_second", 1e12,
                                      " TFLOP/s in " + shown(document, "results.ceilings.flops_dtype"))},
                              {"Why not CUPTI", shown(document, "results.timer_caveat")}});
   return facts;
@@ -261,9 +261,9 @@ void Grid::drop_empty_columns() {
 }
 
 Grid case_grid(const std::vector<CaseRow>& cases) {
-  Grid grid{"llrrrrrrrr",
-            {"case", "status", "error", "time µs", "95% interval", "bound µs", "of bound", "baseline µs",
-             "speed-up", "SOL"}};
+  Grid grid{"llrrrrrrrrr",
+            {"case", "status", "error", "time µs", "95% interval", "GB/s", "bound µs", "of bound",
+             "baseline µs", "speed-up", "SOL"}};
   for (const CaseRow& row : cases) {
     const auto over_time = [&](std::optional<double> other, double scale) {
       return row.time && other ? std::optional(scale * *other / row.time->value) : std::nullopt;
@@ -272,7 +272,8 @@ Grid case_grid(const std::vector<CaseRow>& cases) {
     if (row.time && row.baseline && row.bound)
       score = harness::sol_score(row.time->value, *row.baseline, *row.bound);
     grid.rows.push_back({row.label, row.status, row.error ? scientific(row.error) : kNone,
-                         microseconds(row.time), interval_in_microseconds(row.time), microseconds(row.bound),
+                         microseconds(row.time), interval_in_microseconds(row.time),
+                         fixed(over_time(row.bytes, 1), 1), microseconds(row.bound),
                          fixed(over_time(row.bound, 100), 1, "%"), microseconds(row.baseline),
                          fixed(over_time(row.baseline, 1), 2, "×"), fixed(score, 3)});
   }

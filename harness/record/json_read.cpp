@@ -13,19 +13,16 @@
 namespace nearlight::records {
 namespace {
 
-// A type of this file's own: the linker could swap nlohmann::json's parser for a copy compiled at -O0.
-using Parser = nlohmann::basic_json<std::map, std::vector, std::string, bool, long long, unsigned long long>;
-
 // Takes the parser's events. Keys and values wait on stacks, so that each container is allocated once.
 class Builder {
  public:
   bool null() { return add(); }
   bool boolean(bool value) { return add(value); }
-  bool number_integer(long long value) { return add(value); }
-  bool number_unsigned(unsigned long long value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) { return add(value); }
   bool number_float(double value, const std::string& /*text*/) { return add(value); }
   bool string(const std::string& text) { return add(text); }
-  static bool binary(const Parser::binary_t& /*bytes*/) { return false; }
+  static bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
   bool start_array(std::size_t /*size*/) { return open(); }
   bool start_object(std::size_t /*size*/) { return open(); }
 
@@ -122,7 +119,7 @@ Json parse_json(std::string_view text) {
   if (text.find('\0') != std::string_view::npos)
     throw InvalidArgument("not JSON in UTF-8: it holds zero bytes, as UTF-16 and binary files do");
   Builder builder;
-  Parser::sax_parse(text.data(), text.data() + text.size(), &builder);
+  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
   return builder.take();
 }
 

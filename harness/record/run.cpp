@@ -73,6 +73,9 @@ Run run_of(const Record& record) {
       .cases_faster = figure("cases_faster", "count", "fast_1_count"),
       .cases_timed = figure("cases_timed", "count", "fast_1_total"),
       .measured_by_nearlight = record.is_nearlight() && document.find("run.spec.sourceNative") == nullptr};
+  // A published run's title goes on to name its task and device.
+  if (document.find("implementation") == nullptr)
+    run.solution = run.solution.substr(0, run.solution.find(" · "));
   if (run.status == kPassed) run.latency = latency_of(document, run.statistic);
   const bool modified =
       document.text_or("implementation.spec.projectRevision.version").ends_with("+modified");

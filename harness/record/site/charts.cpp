@@ -201,7 +201,7 @@ Html draw(const Plane& plane) {
         dot("own", x.from_start(point.x), y.from_end(point.y), point.label + ": " + plane.y_wording(point.y));
   return html(
       R"(<p class="keys">{}{}{}</p><div class="plane">
-<svg role="img" aria-label="Each case's rate under the device's ceilings" height="300">{}</svg>
+<svg role="img" aria-label="Each case's rate under the device's ceilings" height="340">{}</svg>
 <p>{}</p></div>)",
       {key("roof", plane.roof_name), key("own", "this run"), key("other", "baseline"), marks, plane.x_title});
 }

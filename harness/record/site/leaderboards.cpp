@@ -151,7 +151,7 @@ Html group_page(const Group& group, std::span<const Group> others) {
   const Run& first = group.runs.front();
   Html body =
       html(R"(<header><p class="eyebrow">Leaderboard</p><h1>{}</h1><p class="chips">{}{}{}</p></header>)",
-           {group.task, chip(first.device), chip(fact_of(group, "Harness")),
+           {group.task, chip(first.device), chip("harness: " + fact_of(group, "Harness")),
             chip(counted(group.runs.size(), "run"))});
   if (group.ranked > 0) {
     body +=

@@ -27,7 +27,7 @@ Html tiles(const Run& run, const Group& group) {
   if (!run.latency) how = run.status == kPassed ? "no case was timed" : "only a run that passes has a time";
   return html(R"(<div class="tiles">{}{}{}{}{}</div>)",
               {tile("Latency", microseconds(run.latency), "µs", how), rank_tile(run, group),
-               tile("Speed-up", fixed(run.speedup, 2), "×", "mean, over the baseline"),
+               tile("Speed-up", fixed(run.speedup, 2), "×", "mean of the cases"),
                tile("SOL score", fixed(run.sol_score, 3), "", "baseline 0.5, bound 1"),
                tile("Cases faster", cases_faster(run), "", "than the baseline")});
 }
