@@ -22,9 +22,10 @@ struct Launch {
   const char* name;
   std::int64_t blocks;
   int threads;
-  std::size_t shared_bytes = 0;  // the same in every launch of a kernel
+  std::size_t shared_bytes = 0;
   StreamView stream{};
   Start start = Start::early;
+  std::size_t most_shared_bytes = shared_bytes;  // the same in every launch of a kernel on a device
 };
 
 /// Raises the kernel's shared memory limit, once a device, and tells whether its code can start early.
@@ -37,7 +38,7 @@ bool configure_kernel(const Launch& launch) {
   std::atomic<State>& state = states.at(static_cast<std::size_t>(device));
   if (state == unknown) {
     check_cuda(cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    static_cast<int>(launch.shared_bytes)),
+                                    static_cast<int>(launch.most_shared_bytes)),
                launch.name);
     cudaFuncAttributes attributes{};
     check_cuda(cudaFuncGetAttributes(&attributes, Kernel), launch.name);

@@ -13,8 +13,8 @@ __device__ inline int lane_index() { return thread_index() % kWarpSize; }
 __device__ inline int warp_index() { return thread_index() / kWarpSize; }
 
 /// The sum over the lanes that differ from this one in the bits from `First` up to, but without, `End`.
-template <int First = 1, int End = kWarpSize>
-__device__ float sum_over_lanes(float value) {
+template <int First = 1, int End = kWarpSize, class Real>
+__device__ Real sum_over_lanes(Real value) {
 #pragma unroll
   for (int distance = First; distance < End; distance *= 2)
     value += __shfl_xor_sync(0xffffffffU, value, distance);

@@ -10,3 +10,5 @@ nearlight_test(convnext
 if(NEARLIGHT_HAS_CUDA)
   target_sources(test_convnext PRIVATE convnext_tiles_test.cpp)
 endif()
+
+nearlight_test(small_layout small_layout_test.cpp)

@@ -4,22 +4,12 @@
 
 #include "ops/convnext/forward_plan.hpp"
 #include "ops/convnext/plan.hpp"
+#include "support/gpus.hpp"
 
 namespace nearlight::convnext {
 namespace {
 
-std::vector<DeviceProperties> gpus() {
-  const auto gpu = [](const char* name, int capability, int multiprocessors, std::size_t shared_kib) {
-    return DeviceProperties{.kind = DeviceKind::cuda,
-                            .name = name,
-                            .compute_capability = capability,
-                            .multiprocessors = multiprocessors,
-                            .shared_bytes_per_block = (shared_kib - 1) << 10U,
-                            .shared_bytes_per_multiprocessor = shared_kib << 10U};
-  };
-  return {gpu("A100", 80, 108, 164), gpu("H100", 90, 132, 228), gpu("B200", 100, 148, 228),
-          gpu("RTX 3060", 86, 28, 100)};
-}
+using test::gpus;
 
 std::vector<Shape> shapes() {
   return {{1, 1, 1, 8, 8},        {1, 14, 14, 128, 512},    {64, 14, 14, 128, 512},  {1, 56, 56, 128, 512},

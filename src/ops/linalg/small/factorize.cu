@@ -1,0 +1,45 @@
+#include "ops/linalg/small/team.cuh"
+
+namespace nearlight::linalg::small {
+namespace {
+
+void launch(Job job, const FactorizationCall& call, const DeviceProperties& device, StreamView stream) {
+  const Layout& layout = call.layout;
+  if (layout.blocks == 0) return;
+  const cuda::Launch launch{.name = job.method == Method::qr ? "linalg::qr" : "linalg::svd",
+                            .blocks = layout.blocks,
+                            .threads = layout.threads(),
+                            .shared_bytes = layout.shared_bytes(),
+                            .stream = stream,
+                            .start = call.batch.start,
+                            .most_shared_bytes = device.shared_bytes_per_block};
+  if (job.method == Method::qr) {
+    launch_qr(job.dtype, call, launch);
+  } else {
+    launch_svd(job, call, launch);
+  }
+}
+
+}  // namespace
+
+void factorize(Job job, const EqualFactorizations& batch, const FactorizationOperands& operands,
+               const DeviceProperties& device, const Context& context) {
+  const Layout layout = layout_of(job, group_of(job, batch.count, batch.first), device);
+  launch(job, {{.equal = batch}, operands, layout, static_cast<std::byte*>(context.workspace)}, device,
+         context.stream);
+}
+
+void factorize(Job job, std::span<const Group> groups, const Factorization* table_on_device,
+               const FactorizationOperands& operands, const DeviceProperties& device,
+               const Context& context) {
+  auto* workspace = static_cast<std::byte*>(context.workspace);
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    const Layout layout = layout_of(job, groups[i], device);
+    launch(job,
+           {Batch<EqualFactorizations>::of_group(groups, i, table_on_device), operands, layout, workspace},
+           device, context.stream);
+    workspace += layout.workspace_bytes();
+  }
+}
+
+}  // namespace nearlight::linalg::small

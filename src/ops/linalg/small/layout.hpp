@@ -1,0 +1,55 @@
+// How a factorization's threads and memory are laid out.
+//
+// A team of threads takes a matrix, and keeps it column by column in a panel. The team has a slot for every
+// two columns, and a slot's lanes share those columns' rows in packs of 16 bytes. Small teams share a warp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/linalg/small/small.hpp"
+
+namespace nearlight::linalg::small {
+
+inline constexpr int kPackBytes = 16;
+/// Eight packs fill the banks of shared memory, so such a slot has no conflicts wherever its column starts.
+inline constexpr int kFullLanes = 8;
+inline constexpr int kFewLanes = 2;
+inline constexpr int kMostTeamThreads = kFullLanes * kLargestExtent / 2;
+inline constexpr int kHeaderBytes = 16;
+
+/// What a team keeps for each column, beside the panels.
+constexpr int note_bytes(int element_bytes) { return element_bytes == 16 ? 48 : 40; }
+
+struct PanelLayout {
+  int stride = 0;  ///< elements from column to column
+  int offset = 0;  ///< bytes into the team's shared memory or workspace
+  bool is_shared = true;
+};
+
+struct Layout {
+  int lanes = 0;
+  int slots = 0;
+  int teams = 0;  ///< in a block
+  int most_steps = 0;
+  PanelLayout matrix{};
+  PanelLayout triangle{};  ///< the SVD's Rᴴ
+  int team_shared_bytes = 0;
+  int block_workspace_bytes = 0;  ///< for panels that shared memory cannot hold
+  std::int64_t blocks = 0;
+
+  [[nodiscard]] int threads() const { return teams * slots * lanes; }
+  [[nodiscard]] std::size_t shared_bytes() const {
+    return static_cast<std::size_t>(teams) * team_shared_bytes;
+  }
+  [[nodiscard]] std::size_t workspace_bytes() const {
+    return static_cast<std::size_t>(blocks) * block_workspace_bytes;
+  }
+};
+
+/// `count` matrices of this shape as a group. The SVD works on a wide matrix's adjoint.
+Group group_of(Job job, std::int64_t count, const Factorization& matrix);
+
+Layout layout_of(Job job, const Group& group, const DeviceProperties& device);
+
+}  // namespace nearlight::linalg::small

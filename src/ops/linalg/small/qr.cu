@@ -1,0 +1,43 @@
+// Thin QR with Q formed. Each column is scaled on its own, which changes nothing but the same column of R.
+
+#include "ops/linalg/small/householder.cuh"
+
+namespace nearlight::linalg::small {
+namespace {
+
+template <class Team>
+__device__ std::int32_t factorize_qr(const Team& team, const Factorization& matrix) {
+  using T = typename Team::T;
+  const FactorizationOperands& operands = team.call.operands;
+  Panel<T> panel = team.panel(team.call.layout.matrix, matrix.rows, matrix.columns);
+  const int steps = panel.steps();
+  team.load(panel, matrix.a, operands.conjugate_a);
+  const bool is_finite = team.scale(panel, /*by_column=*/true);
+  if (!is_finite) panel.columns = 0;
+
+  Householder<Team, Pivots::no> householder(team, panel);
+  householder.triangularize();
+  team.store(operands.right, matrix.right, steps, matrix.columns, [&](int row, int column) {
+    if (!is_finite) return not_a_number<T>();
+    return PowerOfTwo<Real<T>>(team.notes[column].exponent).times(householder.upper(row, column));
+  });
+  householder.form_q();
+  team.store(operands.left, matrix.left, matrix.rows, steps,
+             [&](int row, int column) { return is_finite ? panel.at(row, column) : not_a_number<T>(); });
+  return is_finite ? kStatusOk : kStatusNotFinite;
+}
+
+template <class Team>
+__global__ void __launch_bounds__(kMostTeamThreads) qr_small(const __grid_constant__ FactorizationCall call) {
+  const Team team{call};
+  team.for_each_matrix([&](const Factorization& matrix) { return factorize_qr(team, matrix); });
+}
+
+}  // namespace
+
+void launch_qr(DType dtype, const FactorizationCall& call, const cuda::Launch& launch) {
+  with_team(dtype, call.layout,
+            [&]<class Team>(std::type_identity<Team>) { cuda::launch<qr_small<Team>>(launch, call); });
+}
+
+}  // namespace nearlight::linalg::small

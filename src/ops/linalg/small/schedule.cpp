@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <bit>
+
+#include "core/host_device.hpp"
+#include "ops/linalg/small/layout.hpp"
+
+namespace nearlight::linalg::small {
+namespace {
+
+constexpr int kWarpThreads = 32;
+
+/// Extents up to 8, 16, 32, 64 and 128 are a class each.
+int class_of(const Group& group) {
+  return std::bit_width(static_cast<unsigned>(std::max({group.rows, group.columns, 8}) - 1));
+}
+
+/// Sorts the largest first, and gives each class a launch. A class of at most `few` joins the one before it,
+/// since idle threads then cost less than a launch.
+template <class Item, class AsGroup>
+Schedule<Item> in_classes(std::vector<Item> items, std::int64_t few, const AsGroup& as_group) {
+  std::ranges::stable_sort(items, std::greater{}, [&](const Item& item) {
+    const Group shape = as_group(item);
+    return std::pair(class_of(shape), shape.rows * shape.columns);
+  });
+  std::vector<Group> groups;
+  const auto join_last = [&](const Group& more) {
+    Group& last = groups.back();
+    last = {last.first, last.count + more.count, std::max(last.rows, more.rows),
+            std::max(last.columns, more.columns)};
+  };
+  for (auto first = items.begin(); first != items.end();) {
+    const int size_class = class_of(as_group(*first));
+    const auto end = std::find_if(first, items.end(),
+                                  [&](const Item& item) { return class_of(as_group(item)) != size_class; });
+    if (groups.empty() || end - first > few) groups.push_back({.first = first - items.begin()});
+    for (; first != end; ++first) join_last(as_group(*first));
+  }
+  return {.table = std::move(items), .groups = std::move(groups)};
+}
+
+}  // namespace
+
+Group group_of(Job job, std::int64_t count, const Factorization& matrix) {
+  const bool flips = job.method != Method::qr && matrix.rows < matrix.columns;
+  return {.count = count,
+          .rows = flips ? matrix.columns : matrix.rows,
+          .columns = flips ? matrix.rows : matrix.columns};
+}
+
+Layout layout_of(Job job, const Group& group, const DeviceProperties& device) {
+  Layout layout{.lanes = group.rows <= 8 ? kFewLanes : kFullLanes,
+                .most_steps = std::min(group.rows, group.columns)};
+  const int warp_slots = kWarpThreads / layout.lanes;
+  const int pairs = std::max(1, ceil_div(group.columns, 2));
+  layout.slots = pairs < warp_slots ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(pairs)))
+                                    : round_up(pairs, warp_slots);
+  layout.teams = std::max(1, warp_slots / layout.slots);
+
+  const int element_bytes = static_cast<int>(size_of(job.dtype));
+  layout.team_shared_bytes = round_up(kHeaderBytes + group.columns * note_bytes(element_bytes), kPackBytes);
+  const auto place = [&](int rows) {
+    // An odd number of packs spreads a row over the banks.
+    const int column_bytes = (ceil_div(rows * element_bytes, kPackBytes) | 1) * kPackBytes;
+    const int bytes = group.columns * column_bytes;
+    const bool fits = layout.shared_bytes() + static_cast<std::size_t>(layout.teams) * bytes <=
+                      device.shared_bytes_per_block;
+    int& used = fits ? layout.team_shared_bytes : layout.block_workspace_bytes;
+    const PanelLayout panel{column_bytes / element_bytes, used, fits};
+    used += bytes;
+    return panel;
+  };
+  // Rotations read the triangle twice, so it has the first call on shared memory.
+  if (job.method != Method::qr) layout.triangle = place(group.columns);
+  layout.matrix = place(group.rows);
+
+  // Blocks go on to further matrices, which bounds the workspace and keeps it in L2.
+  const std::int64_t most_blocks = layout.block_workspace_bytes > 0 ? device.multiprocessors : 1 << 30;
+  layout.blocks = std::min(ceil_div(group.count, layout.teams), most_blocks);
+  return layout;
+}
+
+Schedule<Product> schedule(std::span<const Product> products, const DeviceProperties& device) {
+  std::vector<Product> items(products.begin(), products.end());
+  std::erase_if(items, [](const Product& product) { return product.rows == 0 || product.columns == 0; });
+  return in_classes(std::move(items), std::int64_t{4} * device.multiprocessors, [](const Product& product) {
+    return Group{.count = 1, .rows = product.rows, .columns = product.columns};
+  });
+}
+
+Schedule<Factorization> schedule(Job job, std::span<const Factorization> matrices,
+                                 const DeviceProperties& device) {
+  // Empty matrices stay, since they too get a status.
+  auto result = in_classes(std::vector(matrices.begin(), matrices.end()), device.multiprocessors / 4,
+                           [&](const Factorization& matrix) { return group_of(job, 1, matrix); });
+  for (const Group& group : result.groups)
+    result.workspace_bytes += layout_of(job, group, device).workspace_bytes();
+  return result;
+}
+
+std::size_t workspace_bytes(Job job, const EqualFactorizations& batch, const DeviceProperties& device) {
+  return layout_of(job, group_of(job, batch.count, batch.first), device).workspace_bytes();
+}
+
+}  // namespace nearlight::linalg::small
