@@ -1,6 +1,6 @@
 target_sources(nearlight_ops PRIVATE blocks.cpp dispatch.cpp equal.cpp lists.cpp plans.cpp validate.cpp)
 target_sources(nearlight_ops PRIVATE cpu/factorize.cpp cpu/multiply.cpp cpu/threads.cpp)
-target_sources(nearlight_ops PRIVATE small_pending.cpp)
+add_subdirectory(small)
 
 if(NEARLIGHT_HAS_CUDA)
   target_sources(nearlight_ops PRIVATE vendor/factorize.cpp vendor/lanes.cpp vendor/multiply.cpp vendor/staging.cu)
