@@ -25,12 +25,14 @@ constexpr int kStepDepth = 4;
 /// So few warps all run at once and in step, and would leave memory idle while they multiply.
 constexpr int kMostPrefetchingWarps = 2048;
 
-/// A warp's tile, and how much of the depth it loads at a time.
-struct Tile {
-  int rows;
-  int columns;
-  int depth;
-  int blocks;  // on a multiprocessor, which bounds the registers
+/// A warp's tile, how much of the depth it loads at a time, and the blocks that share a multiprocessor's
+/// registers.
+template <int Rows, int Columns, int Depth, int Blocks>
+struct TileOf {
+  static constexpr int kRows = Rows;
+  static constexpr int kColumns = Columns;
+  static constexpr int kDepth = Depth;
+  static constexpr int kBlocks = Blocks;
 };
 
 template <class T>
@@ -134,11 +136,11 @@ __device__ void prefetch(const T* first, int lines, std::int64_t line_stride, in
   if (line < lines && k < depth) ptx::prefetch_to_l2(first + line * line_stride + k * depth_stride);
 }
 
-template <class T, Tile kTile>
+template <class T, class Tile>
 struct WarpProduct {
-  static constexpr int kDown = kTile.rows / 16;
-  static constexpr int kAcross = kTile.columns / 8;
-  static constexpr int kSteps = kTile.depth / kStepDepth;
+  static constexpr int kDown = Tile::kRows / 16;
+  static constexpr int kAcross = Tile::kColumns / 8;
+  static constexpr int kSteps = Tile::kDepth / kStepDepth;
 
   const Call<T>& call;
   Product product;
@@ -157,7 +159,7 @@ struct WarpProduct {
   }
 
   __device__ void accumulate() {
-    if (kTile.rows == 32 && call.prefetches) prefetch_operands();
+    if (Tile::kRows == 32 && call.prefetches) prefetch_operands();
     const int g = quad();
     Operand<T, 2 * kDown, kSteps> a(call.a + product.a.offset, first_row + g, product.rows,
                                     product.a.row_stride, product.a.column_stride);
@@ -165,7 +167,7 @@ struct WarpProduct {
     Operand<T, kAcross, kSteps> b(call.b + product.b.offset, first_column + g / 2 + g % 2 * 4,
                                   product.columns, product.b.column_stride, product.b.row_stride);
 #pragma unroll 1
-    for (int left = product.depth; left > 0; left -= kTile.depth) {
+    for (int left = product.depth; left > 0; left -= Tile::kDepth) {
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         const bool inside = kStepDepth * step + quad_lane() < left;
@@ -204,8 +206,8 @@ struct WarpProduct {
   }
 };
 
-template <class T, Tile kTile>
-__global__ void __launch_bounds__(kWarps* cuda::kWarpSize, kTile.blocks)
+template <class T, class Tile>
+__global__ void __launch_bounds__(kWarps* cuda::kWarpSize, Tile::kBlocks)
     multiply_small(const __grid_constant__ Call<T> call) {
   call.batch.begin();
   // The shuffle tells the compiler that a warp's lanes agree, so that it keeps their addresses once.
@@ -214,8 +216,8 @@ __global__ void __launch_bounds__(kWarps* cuda::kWarpSize, kTile.blocks)
   const std::int64_t index = warp >> (call.row_bits + call.column_bits);
   if (index < call.batch.equal.count) {
     const int tile = static_cast<int>(warp - (index << (call.row_bits + call.column_bits)));
-    WarpProduct<T, kTile> part{call, call.batch[index], (tile >> call.column_bits) * kTile.rows,
-                               (tile & ((1 << call.column_bits) - 1)) * kTile.columns};
+    WarpProduct<T, Tile> part{call, call.batch[index], (tile >> call.column_bits) * Tile::kRows,
+                              (tile & ((1 << call.column_bits) - 1)) * Tile::kColumns};
     if (part.first_row < part.product.rows && part.first_column < part.product.columns) {
       if (call.reads_a_and_b) part.accumulate();
       if (call.reads_c) {
@@ -228,7 +230,7 @@ __global__ void __launch_bounds__(kWarps* cuda::kWarpSize, kTile.blocks)
   call.batch.end();
 }
 
-template <class T, Tile kTile>
+template <class T, class Tile>
 void launch_tiles(const Batch<EqualProducts>& batch, int rows, int columns, const ProductOperands& operands,
                   StreamView stream) {
   const auto scalar = [](std::complex<double> z) {
@@ -237,8 +239,8 @@ void launch_tiles(const Batch<EqualProducts>& batch, int rows, int columns, cons
   const auto bits_for = [](int tiles) {
     return std::countr_zero(std::bit_ceil(static_cast<unsigned>(tiles)));
   };
-  const int row_bits = bits_for(ceil_div(rows, kTile.rows));
-  const int column_bits = bits_for(ceil_div(columns, kTile.columns));
+  const int row_bits = bits_for(ceil_div(rows, Tile::kRows));
+  const int column_bits = bits_for(ceil_div(columns, Tile::kColumns));
   const std::int64_t warps = batch.equal.count << (row_bits + column_bits);
   const Call<T> call{.batch = batch,
                      .a = static_cast<const T*>(operands.a),
@@ -253,7 +255,7 @@ void launch_tiles(const Batch<EqualProducts>& batch, int rows, int columns, cons
                      .prefetches = warps <= kMostPrefetchingWarps,
                      .row_bits = row_bits,
                      .column_bits = column_bits};
-  cuda::launch<multiply_small<T, kTile>>(
+  cuda::launch<multiply_small<T, Tile>>(
       {"linalg::matmul", ceil_div(warps, kWarps), kWarps * cuda::kWarpSize, 0, stream, batch.start}, call);
 }
 
@@ -261,17 +263,17 @@ void launch(const Batch<EqualProducts>& batch, int rows, int columns, const Prod
             StreamView stream) {
   if (batch.equal.count == 0 || rows == 0 || columns == 0) return;
   with_scalar(operands.dtype, [&]<class T>(T) {
-    const auto run = [&]<Tile kTile>() { launch_tiles<T, kTile>(batch, rows, columns, operands, stream); };
+    const auto run = [&]<class Tile>(Tile) { launch_tiles<T, Tile>(batch, rows, columns, operands, stream); };
     const int extent = std::max(rows, columns);
-    if (extent <= 8) return run.template operator()<Tile{16, 8, 8, 8}>();
+    if (extent <= 8) return run(TileOf<16, 8, 8, 8>{});
     if constexpr (std::is_same_v<T, double>) {
       // Up to 32×32, all of a square product's loads are in flight at once.
-      if (extent > 32) return run.template operator()<Tile{32, 32, 16, 3}>();
-      if (extent > 16) return run.template operator()<Tile{16, 16, 32, 3}>();
+      if (extent > 32) return run(TileOf<32, 32, 16, 3>{});
+      if (extent > 16) return run(TileOf<16, 16, 32, 3>{});
     } else if constexpr (std::is_same_v<T, float>) {
-      if (extent > 32) return run.template operator()<Tile{32, 32, 8, 5}>();
+      if (extent > 32) return run(TileOf<32, 32, 8, 5>{});
     }
-    return run.template operator()<Tile{16, 16, 16, kIsComplex<T> ? 4 : 6}>();
+    return run(TileOf<16, 16, 16, (kIsComplex<T> ? 4 : 6)>{});
   });
 }
 
