@@ -7,12 +7,23 @@ from nearlight._library import built_with_cuda
 from nearlight._permute import permute
 
 if TYPE_CHECKING:
-    from nearlight import linalg, nn, runtime, sol
+    from nearlight import linalg, movement, nn, runtime, sol
     from nearlight._patch import PatchReport, patch, unpatch
 
-__all__ = ["PatchReport", "built_with_cuda", "linalg", "nn", "patch", "permute", "runtime", "sol", "unpatch"]
+__all__ = [
+    "PatchReport",
+    "built_with_cuda",
+    "linalg",
+    "movement",
+    "nn",
+    "patch",
+    "permute",
+    "runtime",
+    "sol",
+    "unpatch",
+]
 
-_SUBMODULES = ("linalg", "nn", "runtime", "sol")
+_SUBMODULES = ("linalg", "movement", "nn", "runtime", "sol")
 _FROM_PATCH = ("PatchReport", "patch", "unpatch")
 
 

@@ -299,13 +299,42 @@ def take(operation: str, name: str, value: object, dtypes: Sequence[str] = tuple
     return array.readable()
 
 
-def require_alike(operation: str, name: str, array: Array, leader_name: str, leader: Array) -> None:
+def _take_without_grad(operation: str, name: str, value: object) -> Array:
+    array = take(operation, name, value)
+    if array.needs_grad:
+        raise ValueError(
+            f"{operation}: {name} requires grad, but {operation} has no gradient; detach it first"
+        )
+    return array
+
+
+def take_source(operation: str, name: str, value: object) -> Array:
+    """For an operation without a gradient: an argument whose memory holds its values."""
+    array = _take_without_grad(operation, name, value)
+    return take(operation, name, array.native.resolve_conj()) if array.conjugated else array
+
+
+def take_destination(operation: str, name: str, value: object) -> Array:
+    """The same for an argument that is written, which no copy can stand in for."""
+    array = _take_without_grad(operation, name, value)
+    if not array.writable:
+        raise ValueError(f"{operation}: {name} must be writable")
+    if array.native is not value or array.conjugated:
+        raise ValueError(
+            f"{operation}: {name} must not be a conjugated, negated, byte-swapped or misaligned view"
+        )
+    return array
+
+
+def require_alike(
+    operation: str, name: str, array: Array, leader_name: str, leader: Array, *, any_dtype: bool = False
+) -> None:
     """Raises unless both are of one kind and dtype, and on one device."""
     if array.kind != leader.kind:
         raise TypeError(
             f"{operation}: {name} must be a {leader.kind} like {leader_name}, but is a {array.kind}"
         )
-    if array.dtype != leader.dtype:
+    if array.dtype != leader.dtype and not any_dtype:
         raise TypeError(
             f"{operation}: {name} must be {leader.dtype} like {leader_name}, but is {array.dtype}"
         )

@@ -86,31 +86,6 @@ def _element_bytes(operation: str, value: Any, dtype: str) -> bytes:
         raise ValueError(f"{operation}: value must be in the range of {dtype}, but is {value!r}") from None
 
 
-def _take(operation: str, name: str, value: object) -> _arrays.Array:
-    array = _arrays.take(operation, name, value)
-    if array.needs_grad:
-        raise ValueError(
-            f"{operation}: {name} requires grad, but {operation} has no gradient; detach it first"
-        )
-    return array
-
-
-def _take_source(operation: str, value: object) -> _arrays.Array:
-    array = _take(operation, "source", value)
-    return _take(operation, "source", array.native.resolve_conj()) if array.conjugated else array
-
-
-def _take_destination(operation: str, value: object) -> _arrays.Array:
-    array = _take(operation, "destination", value)
-    if not array.writable:
-        raise ValueError(f"{operation}: destination must be writable")
-    if array.native is not value or array.conjugated:
-        raise ValueError(
-            f"{operation}: destination must not be a conjugated, negated, byte-swapped or misaligned view"
-        )
-    return array
-
-
 def _transfer(operation: str, destination: _arrays.Array, source: _arrays.Array) -> None:
     if destination.dtype != source.dtype:
         raise TypeError(
@@ -167,7 +142,7 @@ def full(
 
 
 def _fill(operation: str, destination: object, value: complex) -> None:
-    array = _take_destination(operation, destination)
+    array = _arrays.take_destination(operation, "destination", destination)
     element = _element_bytes(operation, value, array.dtype)
     _library.check(_owned.c_interface().nearlight_fill(array.dltensor(), element, array.stream()))
     array.mark_written()
@@ -183,11 +158,15 @@ def transfer(destination: object, source: object) -> None:
 
     It waits, unless both are on one GPU and one stream.
     """
-    _transfer("transfer", _take_destination("transfer", destination), _take_source("transfer", source))
+    _transfer(
+        "transfer",
+        _arrays.take_destination("transfer", "destination", destination),
+        _arrays.take_source("transfer", "source", source),
+    )
 
 
 def _copy(operation: str, source: object, cuda_index: int | None, stream: Stream | None) -> Array:
-    given = _take_source(operation, source)
+    given = _arrays.take_source(operation, "source", source)
     result = _owned.allocate(given.shape, given.dtype, cuda_index, stream)
     _transfer(operation, _arrays.take_raw(operation, "result", result), given)
     return result

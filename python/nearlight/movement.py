@@ -1,0 +1,175 @@
+"""Moving rows at copy speed, for PyTorch's, NumPy's, CuPy's and `nearlight.runtime`'s arrays.
+
+A row is everything behind an array's first axis. Indices and offsets are int32 or int64. One that is out of
+range, as a negative one is, is never followed: the other rows are moved, and IndexError is raised. On a GPU
+that takes a wait. To avoid it pass `fault`, a zeroed int64 array of one element, and read it later: it is
+raised to 1 + the last bad position. Autograd does not follow these functions.
+"""
+
+import ctypes
+import math
+import operator
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from nearlight import _arrays, _library, runtime
+
+__all__ = ["concatenate", "copy_rows", "copy_segments", "sum_rows"]
+
+AnyArray = TypeVar("AnyArray")
+
+_NAMES_IN_PYTHON = {"to": "out", "from": "source"}
+_NAME_IN_C = re.compile(r"(?<=: )(to|from)\b|(?<=like )to\b|(?<=overlap )from\b|(?<=to and )from\b")
+
+
+class _Call:
+    """One operation's arguments, which are all of the leader's kind and on its device."""
+
+    def __init__(self, operation: str, leader_name: str, leader: object) -> None:
+        self.operation = operation
+        self._leader_name = leader_name
+        self.leader = _arrays.take_source(operation, leader_name, leader)
+
+    def _alike(self, name: str, array: _arrays.Array) -> _arrays.Array:
+        _arrays.require_alike(self.operation, name, array, self._leader_name, self.leader, any_dtype=True)
+        return array
+
+    def read(self, name: str, value: object) -> _arrays.Array:
+        return self._alike(name, _arrays.take_source(self.operation, name, value))
+
+    def read_if_given(self, name: str, value: object) -> _arrays.Array | None:
+        return None if value is None else self.read(name, value)
+
+    def written(self, name: str, value: object) -> _arrays.Array:
+        return self._alike(name, _arrays.take_destination(self.operation, name, value))
+
+    def result(self, out: object, shape: Sequence[int]) -> _arrays.Array:
+        if out is None:
+            return self.leader.empty(shape)
+        array = self.written("out", out)
+        _arrays.require_alike(self.operation, "out", array, self._leader_name, self.leader)
+        return array
+
+    def run(self, out: _arrays.Array, *arguments: Any) -> None:
+        options = _library.make_options(self.operation, "accurate", self.leader.cpu_threads)
+        function = getattr(_library.load(), f"nearlight_{self.operation}")
+        try:
+            _library.check(
+                function(out.dltensor(), *arguments, ctypes.byref(options), ctypes.c_void_p(out.stream()))
+            )
+        except ValueError as error:
+            raise ValueError(_NAME_IN_C.sub(lambda name: _NAMES_IN_PYTHON[name[0]], str(error))) from None
+        out.mark_written()
+
+    def run_indexed(
+        self, out: _arrays.Array, arrays: Sequence[_arrays.Array | None], fault: object
+    ) -> int | None:
+        """The last bad position, unless there is none or the caller reads `fault`."""
+        report = self.leader.empty((1,), "int64") if fault is None else self.written("fault", fault)
+        if fault is None:
+            runtime.fill(report.native, 0)
+        self.run(out, *(array and array.dltensor() for array in (self.leader, *arrays, report)))
+        report.mark_written()
+        found = 0 if fault is not None else _read_integers(report.native)[0]
+        return found - 1 if found else None
+
+
+def _read_integers(native: Any) -> list[int]:
+    source = _arrays.take("download", "source", native)
+    host = runtime.empty(source.shape, source.dtype, device="cpu")
+    runtime.transfer(host, native)
+    integer = ctypes.c_int64 if source.dtype == "int64" else ctypes.c_int32
+    return list((integer * source.shape[0]).from_address(_arrays.take("download", "host", host).address))
+
+
+def _spell(name: str, indices: _arrays.Array, first: int, count: int, rows: int) -> str:
+    values = _read_integers(
+        indices.native[first : first + count].reshape((count * math.prod(indices.shape[1:]),))
+    )
+    place = f"{first}" if count == 1 else f"{first}:{first + count}"
+    return f"{name}[{place}] is {values[0] if len(values) == 1 else values}, for {rows} rows"
+
+
+def _first_extent(array: _arrays.Array) -> tuple[int, ...]:
+    return array.shape[:1] or (0,)  # the library says what is wrong with an array that has no axis
+
+
+def copy_rows(
+    source: AnyArray,
+    *,
+    from_rows: Any = None,
+    to_rows: Any = None,
+    out: AnyArray | None = None,
+    fault: Any = None,
+) -> AnyArray:
+    """`out[to_rows[n]] = source[from_rows[n]]` for every n, where a missing list stands for n itself.
+
+    `to_rows` needs `out`, whose other rows stay as they are. As [N, K] it sends each row to K places.
+    """
+    call = _Call("copy_rows", "source", source)
+    taken, placed = call.read_if_given("from_rows", from_rows), call.read_if_given("to_rows", to_rows)
+    if placed is not None and out is None:
+        raise TypeError("copy_rows: out must be given with to_rows")
+    result = call.result(out, (*_first_extent(taken or call.leader), *call.leader.shape[1:]))
+    if (bad := call.run_indexed(result, (placed, taken), fault)) is not None:
+        sides = (("from_rows", taken, call.leader), ("to_rows", placed, result))
+        found = "; ".join(_spell(name, rows, bad, 1, of.shape[0]) for name, rows, of in sides if rows)
+        raise IndexError(f"copy_rows: an index is out of range: {found}")
+    native: AnyArray = result.native
+    return native
+
+
+def copy_segments(
+    source: AnyArray, *, out: AnyArray, from_offsets: Any = None, to_offsets: Any = None, fault: Any = None
+) -> AnyArray:
+    """Each segment of `out` takes the rows of the same one of `source`, cut off or padded with zeros.
+
+    A side with offsets [S + 1] is [rows, ...], and one without is [S, length, ...]. So `from_offsets` alone
+    pads packed sequences, and `to_offsets` alone packs padded ones.
+    """
+    call = _Call("copy_segments", "source", source)
+    taken = call.read_if_given("from_offsets", from_offsets)
+    placed = call.read_if_given("to_offsets", to_offsets)
+    if out is None:
+        raise TypeError("copy_segments: out must be given")
+    result = call.result(out, ())
+    if (bad := call.run_indexed(result, (placed, taken), fault)) is not None:
+        sides = (("from_offsets", taken, call.leader), ("to_offsets", placed, result))
+        found = "; ".join(_spell(name, ends, bad, 2, of.shape[0]) for name, ends, of in sides if ends)
+        raise IndexError(f"copy_segments: offsets fall or are out of range: {found}")
+    return out
+
+
+def concatenate(pieces: Sequence[AnyArray], axis: int = 0, *, out: AnyArray | None = None) -> AnyArray:
+    """Joins arrays of one dtype and any strides along `axis`; a negative one counts from the end."""
+    if len(pieces) == 0:
+        raise ValueError("concatenate: pieces must not be empty")
+    call = _Call("concatenate", "pieces[0]", pieces[0])
+    arrays = [call.read(f"pieces[{index}]", piece) for index, piece in enumerate(pieces)]
+    shape, axis = list(call.leader.shape), operator.index(axis)
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"concatenate: axis must name one of the {len(shape)} axes, but is {axis}")
+    axis %= len(shape)
+    shape[axis] = sum(array.shape[axis] for array in arrays if len(array.shape) > axis)
+    result = call.result(out, shape)
+    tensors = [array.dltensor() for array in arrays]
+    addresses = (ctypes.c_void_p * len(tensors))(*map(ctypes.addressof, tensors))
+    call.run(result, addresses, ctypes.c_size_t(len(tensors)), ctypes.c_int64(axis))
+    native: AnyArray = result.native
+    return native
+
+
+def sum_rows(
+    source: AnyArray, rows: Any, weights: Any, *, out: AnyArray | None = None, fault: Any = None
+) -> AnyArray:
+    """`out[n] = Σ_k weights[n, k] · source[rows[n, k]]`, in float32, which is the dtype of `weights`."""
+    call = _Call("sum_rows", "source", source)
+    indices = call.read("rows", rows)
+    result = call.result(out, (*_first_extent(indices), *call.leader.shape[1:]))
+    if (bad := call.run_indexed(result, (indices, call.read("weights", weights)), fault)) is not None:
+        raise IndexError(
+            f"sum_rows: an index is out of range: {_spell('rows', indices, bad, 1, call.leader.shape[0])}"
+        )
+    native: AnyArray = result.native
+    return native
