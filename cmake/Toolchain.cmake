@@ -27,6 +27,13 @@ function(nearlight_add_folders parent)
   endforeach()
 endfunction()
 
+# Puts a file into `folder` of the build tree and of an installation.
+function(nearlight_ship file folder)
+  get_filename_component(name "${file}" NAME)
+  configure_file("${file}" "${PROJECT_BINARY_DIR}/${folder}/${name}" COPYONLY)
+  install(FILES "${file}" DESTINATION "${folder}")
+endfunction()
+
 option(NEARLIGHT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 if(NEARLIGHT_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all;-g1>")

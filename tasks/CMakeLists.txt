@@ -1,11 +1,7 @@
-# Every <family>/<task>/task.toml is a task, and needs no build rules of its own. Each of its four roles is
-# ROLE.cpp. One that exports through kit/executor.hpp is compiled for each device, as ROLE.cpu.so and
-# ROLE.cuda.so; any other serves both, as ROLE.so.
+# Every <family>/<task>/task.toml is a task, and needs no build rules of its own. docs/tasks.md says which source
+# becomes which module.
 add_custom_target(nearlight_tasks ALL)
-
-add_library(nearlight_task_kit STATIC kit/entry.cpp)
-target_include_directories(nearlight_task_kit PUBLIC .)
-target_link_libraries(nearlight_task_kit PUBLIC nearlight_harness_headers)
+add_subdirectory(kit)
 
 function(nearlight_task_module task name source)
   string(MAKE_C_IDENTIFIER "task_${task}_${name}" target)
@@ -13,42 +9,55 @@ function(nearlight_task_module task name source)
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name}
     LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${NEARLIGHT_TASKS_FOLDER}/${task}"
-    INSTALL_RPATH "$ORIGIN/../../../.."
+    BUILD_RPATH "$ORIGIN/../../.." INSTALL_RPATH "$ORIGIN/../../..;$ORIGIN/../../../.."
     CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
   target_link_libraries(${target} PRIVATE nearlight_task_kit ${ARGN})
-  target_link_options(${target} PRIVATE "LINKER:--exclude-libs,ALL")
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>")
-  if(source MATCHES "[.]cu$" AND NOT NEARLIGHT_CUDA_ARCHITECTURES)
-    # Simple kernels gain nothing from newer instructions, and assembling one PTX for every GPU halves their build.
-    string(REGEX MATCHALL "[0-9]+" gpus "${CMAKE_CUDA_ARCHITECTURES}")
-    list(GET gpus 0 oldest)
-    list(JOIN gpus ",sm_" gpus)
-    set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF)
-    target_compile_options(${target} PRIVATE -arch=compute_${oldest} -code=compute_${oldest},sm_${gpus})
+  target_link_options(${target} PRIVATE "LINKER:--exclude-libs,ALL,--as-needed")
+  if(source MATCHES "[.]cu$")
+    nearlight_task_kernels(${target} "${source}")
   endif()
   add_dependencies(nearlight_tasks ${target})
   install(TARGETS ${target} LIBRARY DESTINATION "${NEARLIGHT_TASKS_FOLDER}/${task}")
 endfunction()
 
+function(nearlight_task_role task role)
+  set(source "${CMAKE_CURRENT_SOURCE_DIR}/${task}/${role}")
+  set(for_nvcc "")
+  if(EXISTS "${source}.cpp")
+    file(STRINGS "${source}.cpp" entry REGEX "^NEARLIGHT_(EXPORT|ENTRY)")
+    if(entry MATCHES "^NEARLIGHT_EXPORT")
+      nearlight_task_module(${task} ${role}.cpu "${source}.cpp" nearlight_blas OpenMP::OpenMP_CXX)
+      set(for_nvcc "${CMAKE_CURRENT_BINARY_DIR}/${task}/${role}.cu")
+      file(CONFIGURE OUTPUT "${for_nvcc}" CONTENT "#include \"${task}/${role}.cpp\"  // NOLINT\n")
+    elseif(EXISTS "${source}.cu" OR (entry AND role MATCHES "reference|check|baseline"))
+      nearlight_task_module(${task} ${role}.cpu "${source}.cpp" OpenMP::OpenMP_CXX)
+    else()
+      nearlight_task_module(${task} ${role} "${source}.cpp")
+    endif()
+  endif()
+  if(EXISTS "${source}.cu")
+    set(for_nvcc "${source}.cu")
+  endif()
+  if(for_nvcc AND NEARLIGHT_HAS_CUDA)
+    nearlight_task_module(${task} ${role}.cuda "${for_nvcc}")
+  endif()
+endfunction()
+
+# The sources are listed only so that a new one makes CMake look again.
+file(GLOB sources CONFIGURE_DEPENDS */*/*.cpp */*/*.cu)
 file(GLOB contracts RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS */*/task.toml)
 foreach(contract IN LISTS contracts)
   get_filename_component(task "${contract}" DIRECTORY)
   foreach(file IN ITEMS task.toml instruction.md)
-    configure_file(${task}/${file} "${PROJECT_BINARY_DIR}/${NEARLIGHT_TASKS_FOLDER}/${task}/${file}" COPYONLY)
-    install(FILES ${task}/${file} DESTINATION "${NEARLIGHT_TASKS_FOLDER}/${task}")
+    nearlight_ship(${task}/${file} "${NEARLIGHT_TASKS_FOLDER}/${task}")
   endforeach()
-
-  foreach(role IN ITEMS inputs reference baseline solution)
-    file(STRINGS ${task}/${role}.cpp uses_executor REGEX "^NEARLIGHT_EXPORT")
-    if(NOT uses_executor)
-      nearlight_task_module(${task} ${role} ${task}/${role}.cpp)
-      continue()
+  # An exported task starts from one of these.
+  foreach(file IN ITEMS baseline.cu baseline.cpp reference.cpp)
+    if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${task}/${file}")
+      nearlight_ship(${task}/${file} "${NEARLIGHT_TASKS_FOLDER}/${task}/source")
     endif()
-    nearlight_task_module(${task} ${role}.cpu ${task}/${role}.cpp nearlight_blas OpenMP::OpenMP_CXX)
-    if(NEARLIGHT_HAS_CUDA)
-      set(for_nvcc "${CMAKE_CURRENT_BINARY_DIR}/${task}/${role}.cu")
-      file(CONFIGURE OUTPUT "${for_nvcc}" CONTENT "#include \"${task}/${role}.cpp\"  // NOLINT\n")
-      nearlight_task_module(${task} ${role}.cuda "${for_nvcc}" nearlight_cudart)
-    endif()
+  endforeach()
+  foreach(role IN ITEMS inputs reference check baseline solution)
+    nearlight_task_role(${task} ${role})
   endforeach()
 endforeach()

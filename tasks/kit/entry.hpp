@@ -1,11 +1,10 @@
 // Between nearlight/task.h and C++: tensors as views, and exceptions as statuses.
 #pragma once
 
-#include <cstdio>
-#include <exception>
 #include <span>
 #include <string>
 
+#include "kit/status.hpp"
 #include "nearlight/error.hpp"
 #include "nearlight/task.h"
 #include "nearlight/tensor.hpp"
@@ -23,16 +22,5 @@ class TensorList {
  private:
   std::span<const DLTensor> rest_;
 };
-
-template <typename Action>
-int status_of(const nearlight_task_context& context, Action action) {
-  try {
-    action();
-    return 0;
-  } catch (const std::exception& error) {
-    std::snprintf(context.message, context.message_bytes, "%s", error.what());
-    return 1;
-  }
-}
 
 }  // namespace nearlight::kit

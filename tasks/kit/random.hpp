@@ -15,6 +15,15 @@ class Random {
   /// An independent sequence, for the next tensor.
   constexpr Random split() { return Random(key_++); }
 
+  [[nodiscard]] constexpr std::uint64_t bits(Index at) const {
+    return mix(key_ + (static_cast<std::uint64_t>(at + 1) * 0x9E3779B97F4A7C15U));
+  }
+
+  /// From 0 up to `bound`, which is at most 2^32.
+  [[nodiscard]] constexpr Index below(Index at, Index bound) const {
+    return static_cast<Index>(((bits(at) >> 32U) * static_cast<std::uint64_t>(bound)) >> 32U);
+  }
+
   /// In (0, 1].
   [[nodiscard]] NEARLIGHT_HOST_DEVICE float uniform(Index at) const { return unit(bits(at)); }
 
@@ -33,9 +42,6 @@ class Random {
     return z ^ (z >> 31U);
   }
   static constexpr float unit(std::uint64_t bits) { return static_cast<float>((bits >> 40U) + 1) * 0x1p-24F; }
-  [[nodiscard]] constexpr std::uint64_t bits(Index at) const {
-    return mix(key_ + (static_cast<std::uint64_t>(at + 1) * 0x9E3779B97F4A7C15U));
-  }
 
   std::uint64_t key_;
 };

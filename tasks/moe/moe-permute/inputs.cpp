@@ -1,0 +1,11 @@
+#include "kit/draw.hpp"
+
+using namespace nearlight::kit;
+
+static void make_inputs(Call& call) {
+  const Draw draw(call);
+  draw.normal(0);
+  draw.distinct(1, draw.extent(1, 0) * draw.extent(1, 1));
+}
+
+NEARLIGHT_ENTRY(make_inputs)

@@ -1,0 +1,10 @@
+#include "kit/draw.hpp"
+
+using namespace nearlight::kit;
+
+static void make_inputs(Call& call) {
+  const Draw draw(call);
+  draw.coarse_normal(0);
+}
+
+NEARLIGHT_ENTRY(make_inputs)
