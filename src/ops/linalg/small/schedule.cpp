@@ -18,7 +18,7 @@ int class_of(const Group& group) {
 /// since idle threads then cost less than a launch.
 template <class Item, class AsGroup>
 Schedule<Item> in_classes(std::vector<Item> items, std::int64_t few, const AsGroup& as_group) {
-  std::ranges::stable_sort(items, std::greater{}, [&](const Item& item) {
+  std::ranges::sort(items, std::greater{}, [&](const Item& item) {
     const Group shape = as_group(item);
     return std::pair(class_of(shape), shape.rows * shape.columns);
   });
