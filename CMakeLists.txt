@@ -11,6 +11,7 @@ add_subdirectory(src)
 add_subdirectory(harness)
 add_subdirectory(tasks)
 add_subdirectory(cli)
+add_subdirectory(benchmarks)
 
 option(NEARLIGHT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 if(NEARLIGHT_BUILD_TESTS)

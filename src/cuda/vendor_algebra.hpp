@@ -93,8 +93,7 @@ class Cublas {
 
   void run(const Gemm& gemm, StreamView stream) {
     using vendor_detail::Untyped;
-    vendor_detail::check(api().set_stream(handle_, static_cast<cudaStream_t>(stream.handle)),
-                         "cublasSetStream");
+    use(stream);
     // A real routine reads the first half of a complex number.
     alignas(16) const std::array<std::complex<double>, 2> wide{gemm.alpha, gemm.beta};
     alignas(16) const std::array narrow{std::complex<float>(gemm.alpha), std::complex<float>(gemm.beta)};
@@ -108,6 +107,16 @@ class Cublas {
                gemm.count);
   }
 
+  /// Leaves R and the reflectors in each matrix. The arrays of pointers are on the GPU.
+  void batched_geqrf(DType dtype, int rows, int columns, void* const* a, void* const* tau, int count,
+                     StreamView stream) {
+    using vendor_detail::Untyped;
+    use(stream);
+    int bad_argument = 0;  // the status tells of it too
+    api().geqrf(dtype, handle_, rows, columns, Untyped{static_cast<const void*>(a)}, rows,
+                Untyped{static_cast<const void*>(tau)}, &bad_argument, count);
+  }
+
  private:
   struct Api {
     ToolkitLibrary library{"cublas"};
@@ -115,11 +124,17 @@ class Cublas {
     decltype(&cublasSetStream_v2) set_stream =
         library.function<decltype(cublasSetStream_v2)>("cublasSetStream_v2");
     vendor_detail::Routine<decltype(cublasZgemmStridedBatched)> gemm{library, "cublas", "gemmStridedBatched"};
+    vendor_detail::Routine<decltype(cublasZgeqrfBatched)> geqrf{library, "cublas", "geqrfBatched"};
   };
 
   static const Api& api() {
     static const Api loaded;
     return loaded;
+  }
+
+  void use(StreamView stream) {
+    vendor_detail::check(api().set_stream(handle_, static_cast<cudaStream_t>(stream.handle)),
+                         "cublasSetStream");
   }
 
   cublasHandle_t handle_ = nullptr;

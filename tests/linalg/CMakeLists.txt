@@ -6,3 +6,9 @@ nearlight_test(linalg
   LIBRARIES nearlight_harness_headers nearlight_blas)
 # The tests' own code is cold, and its macros take long to optimise.
 set_source_files_properties(arguments_test.cpp factorization_test.cpp matmul_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(test_linalg_from_c from_c_test.c)
+set_target_properties(test_linalg_from_c PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_compile_options(test_linalg_from_c PRIVATE -Wpedantic)
+target_link_libraries(test_linalg_from_c PRIVATE nearlight nearlight_dlpack m)
+add_test(NAME Linalg.WorksFromC COMMAND test_linalg_from_c)

@@ -13,6 +13,25 @@ constexpr std::array<std::int64_t, 12> kExtents{0, 1, 2, 3, 5, 10, 31, 32, 33, 5
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+TEST(LapackRatios, CountErrorsInUnitsOfRounding) {
+  const HostMatrix unit = harness::identity(2, 2);
+  const HostMatrix a{2, 2, {4, 0, 0, 2}};
+  const HostMatrix skewed{2, 2, {1, 0, 0x1p-40, 1}};
+  const HostMatrix s{2, 1, {4, 2}};
+  EXPECT_EQ(harness::qr_ratios(DType::f64, a, unit, {2, 2, {4, 0, 0x1p-40, 2}}).residual, 1024);
+  EXPECT_EQ(harness::qr_ratios(DType::f64, a, skewed, a).orthogonality, 4096);
+  EXPECT_EQ(harness::qr_ratios(DType::f64, a, unit, {2, 2, {-4, 1e-99, 0, {2, 1e-99}}}).broken_conventions,
+            3);
+  EXPECT_TRUE(std::isnan(harness::qr_ratios(DType::f64, a, unit, {2, 2, {kNan, 0, 0, 2}}).residual));
+
+  const harness::SvdRatios off = harness::svd_ratios(DType::f32, a, unit, {2, 1, {4, 2 + 0x1p-10}}, unit);
+  EXPECT_EQ(off.residual, 1024);
+  EXPECT_EQ(off.values, 1024);
+  EXPECT_EQ(harness::svd_ratios(DType::f64, a, unit, s, skewed).orthogonality, 2048);
+  EXPECT_EQ(harness::svd_ratios(DType::f64, a, {2, 2, {-1, 0, 0, {0, 1}}}, s, unit).broken_conventions, 2);
+  EXPECT_EQ(harness::values_ratio(DType::f64, unit, {2, 1, {1, 1 + 0x1p-52}}), kInfinity);
+}
+
 /// The hard inputs, at whatever shapes the derived suite gives.
 class HardInputs : public OnEveryTarget {
  protected:

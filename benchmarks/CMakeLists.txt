@@ -1,0 +1,2 @@
+add_executable(bench_small_blocks small_blocks.cpp)
+target_link_libraries(bench_small_blocks PRIVATE nearlight_harness nearlight_blas)
