@@ -254,15 +254,19 @@ def test_small_matrices_run_on_the_current_stream_without_a_wait(gpu):
         return linalg.qr(late).R, linalg.svd(list(late)).S, plan(late.flatten()), linalg.matmul(late, late)
 
     with torch.cuda.stream(torch.cuda.Stream()):
-        run()  # CUDA may wait while it loads a kernel
+        run()  # CUDA may wait while it loads a kernel, and PyTorch while it allocates
+        linalg.svd([late[0]] * 1500)
         torch.cuda.synchronize()
-        torch.cuda._sleep(10**9)
+        torch.cuda._sleep(2 * 10**9)
         late.copy_(source)
         r, listed, planned, product = run()
+        assert not torch.cuda.current_stream().query()
+        long_list = linalg.svd([late[0]] * 1500).S
         assert not torch.cuda.current_stream().query()
     torch.cuda.synchronize()
     assert_close(r, numpy_qr(a)[1])
     assert_close(torch.stack(listed), np.linalg.svdvals(a))
+    assert_close(long_list[-1], np.linalg.svdvals(a[0]))
     assert_close(planned, np.linalg.svdvals(a).ravel())
     assert_close(product, a @ a)
 

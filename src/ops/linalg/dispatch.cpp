@@ -11,6 +11,9 @@ namespace {
 // Without CUDA no GPU passes the checks, and the GPU's back ends are not linked.
 constexpr bool kHasCuda = NEARLIGHT_HAS_CUDA;
 
+/// Before it takes more than this from pageable memory, the driver may wait for the stream.
+constexpr std::size_t kLargestCopyWithoutWait = std::size_t{64} << 10U;
+
 /// The caller's workspace, or else one from the pool.
 class Workspace {
  public:
@@ -35,10 +38,10 @@ template <class Item, class Scheduler>
 RaggedBatch<Item> split(std::vector<Item> items, Device device, std::optional<StreamView> only_stream,
                         const Scheduler& schedule_of) {
   if (!device.is_cuda()) return {.device = device, .one_by_one = std::move(items)};
-  const auto large = std::ranges::stable_partition(items, is_small<Item>);
+  const auto large = std::ranges::partition(items, is_small<Item>);
   RaggedBatch<Item> batch{.device = device, .one_by_one = {large.begin(), large.end()}};
-  std::ranges::stable_sort(batch.one_by_one, std::ranges::greater(),
-                           [](const Item& item) { return std::int64_t{item.rows} * item.columns; });
+  std::ranges::sort(batch.one_by_one, std::ranges::greater(),
+                    [](const Item& item) { return std::int64_t{item.rows} * item.columns; });
   items.erase(large.begin(), large.end());
   if (items.empty()) return batch;
 
@@ -47,7 +50,11 @@ RaggedBatch<Item> split(std::vector<Item> items, Device device, std::optional<St
   batch.workspace_bytes = schedule.workspace_bytes;
   const std::size_t bytes = schedule.table.size() * sizeof(Item);
   const auto upload = [&](StreamView stream) {
-    copy_bytes(batch.table.data(), device, schedule.table.data(), Device::cpu(), bytes, stream);
+    for (std::size_t done = 0; done < bytes; done += kLargestCopyWithoutWait) {
+      copy_bytes(static_cast<std::byte*>(batch.table.data()) + done, device,
+                 std::as_bytes(std::span(schedule.table)).data() + done, Device::cpu(),
+                 std::min(bytes - done, kLargestCopyWithoutWait), stream);
+    }
   };
   if (only_stream) {
     batch.table = Buffer(device, bytes, *only_stream);
