@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "kit/call.hpp"
@@ -10,24 +11,18 @@ static void sort(Call& call) {
   const auto values = call.input<Int32, 1>(1);
   const auto sorted_keys = call.output<Int32, 1>(0);
   const auto sorted_values = call.output<Int32, 1>(1);
-  // Ranges of keys are sorted apart, so that all cores can work.
-  struct Pair {
-    Int32 key;
-    Int32 value;
-  };
+  // Positions settle ties. Ranges of keys are sorted apart, so that all cores can work.
+  using KeysWithPositions = std::vector<std::pair<Int32, Int32>>;
   constexpr int kRanges = 256;
-  std::vector<std::vector<Pair>> ranges(kRanges);
-  for (Index n = 0; n < keys.size(); ++n)
-    ranges[(keys[n] >> 24) + (kRanges / 2)].push_back({keys[n], values[n]});
+  std::vector<KeysWithPositions> ranges(kRanges);
+  for (Int32 n = 0; n < keys.size(); ++n) ranges[(keys[n] >> 24) + (kRanges / 2)].emplace_back(keys[n], n);
 #pragma omp parallel for
-  for (std::vector<Pair>& range : ranges) {
-    std::stable_sort(range.begin(), range.end(), [](Pair one, Pair other) { return one.key < other.key; });
-  }
+  for (KeysWithPositions& range : ranges) std::sort(range.begin(), range.end());
   Index n = 0;
-  for (const std::vector<Pair>& range : ranges) {
-    for (const Pair pair : range) {
-      sorted_keys[n] = pair.key;
-      sorted_values[n++] = pair.value;
+  for (const KeysWithPositions& range : ranges) {
+    for (const auto& [key, position] : range) {
+      sorted_keys[n] = key;
+      sorted_values[n++] = values[position];
     }
   }
 }
