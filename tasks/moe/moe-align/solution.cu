@@ -50,8 +50,9 @@ __device__ Sums sum_over_block(int value) {
   __syncthreads();
   const int of_lane = lane < kWarps ? of_warps[lane] : 0;
   __syncthreads();
-  return {so_far - value + __reduce_add_sync(kAllLanes, lane < warp ? of_lane : 0),
-          __reduce_add_sync(kAllLanes, of_lane)};
+  const int of_earlier_warps = __reduce_add_sync(kAllLanes, lane < warp ? of_lane : 0);
+  const int of_all_warps = __reduce_add_sync(kAllLanes, of_lane);
+  return {of_earlier_warps + so_far - value, of_all_warps};
 }
 
 /// A warp has neighbouring choices, and a turn has neighbours in its lanes.
