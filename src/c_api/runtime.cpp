@@ -1,7 +1,6 @@
 #include "nearlight/runtime.h"
 
 #include <map>
-#include <memory>
 #include <mutex>
 
 #include "c_api/call.hpp"
@@ -23,9 +22,13 @@ OwnedStreams& owned_streams() {
 }
 
 struct ManagedArray {
+  explicit ManagedArray(Array made) : array(std::move(made)) {}
+
   Array array;
-  TensorView view;
-  DLManagedTensor managed{};
+  TensorView view = array.view();
+  DLManagedTensor managed{to_dltensor(view), this, [](DLManagedTensor* self) {
+                            delete static_cast<ManagedArray*>(self->manager_ctx);
+                          }};
 };
 
 /// Gives the caller the array that `make(call)` returns.
@@ -34,14 +37,7 @@ nearlight_status hand_over(std::string_view operation, DLManagedTensor** result,
   return guarded([&] {
     const Call call(operation, nullptr);
     call.required("array", result) = nullptr;
-    auto owner = std::make_unique<ManagedArray>();
-    owner->array = make(call);
-    owner->view = owner->array.view();
-    DLManagedTensor& managed = owner->managed;
-    managed.dl_tensor = to_dltensor(owner->view);
-    managed.deleter = [](DLManagedTensor* self) { delete static_cast<ManagedArray*>(self->manager_ctx); };
-    managed.manager_ctx = owner.release();
-    *result = &managed;
+    *result = &(new ManagedArray(make(call)))->managed;
   });
 }
 

@@ -88,7 +88,8 @@ TEST_P(Arrays, WorkFromC) {
   EXPECT_EQ(nearlight_empty(dtype, place, 1, &huge, stream, &array), NEARLIGHT_OUT_OF_MEMORY);
   EXPECT_EQ(array, nullptr);
   EXPECT_EQ(nearlight_stream_destroy(stream), NEARLIGHT_OK);
-  EXPECT_EQ(nearlight_stream_destroy(&stream), NEARLIGHT_INVALID_ARGUMENT);
+  int no_stream = 0;
+  EXPECT_EQ(nearlight_stream_destroy(&no_stream), NEARLIGHT_INVALID_ARGUMENT);
 }
 
 NEARLIGHT_ON_EVERY_DEVICE(Arrays);

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "core/overlap.hpp"
 #include "nearlight/error.hpp"
 #include "ops/permute/dispatch.hpp"
+#include "runtime/gpu.hpp"
 
 namespace nearlight {
 namespace {
@@ -26,12 +26,18 @@ std::size_t bytes_of(const TensorView& dense) {
 Dims memory_order(const TensorView& tensor) {
   std::vector<std::int64_t> order(tensor.rank());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t axis) { return tensor.strides[axis]; });
+  std::ranges::sort(order, std::greater(), [&](std::int64_t axis) { return tensor.strides[axis]; });
   return Dims(order);
 }
 
 void send_dense(const TensorView& to, const TensorView& from, StreamView stream) {
   copy_bytes(to.data, to.device, from.data, from.device, bytes_of(from), stream);
+}
+
+// A graph would go on reading the packed copy after it is gone.
+void refuse_capture(Device device, StreamView stream) {
+  const DeviceScope scope(device);
+  if (!gpu::stream_id(stream)) throw InvalidArgument("an upload can be captured only from dense host memory");
 }
 
 // Only a dense block travels. Where the layouts differ, a GPU is the faster at rearranging it.
@@ -41,6 +47,7 @@ void move_between_devices(const TensorView& given_to, const TensorView& given_fr
   const TensorView from = given_from.permuted(order);
   Array packed;
   if (!from.is_row_major()) {
+    if (!from.device.is_cuda()) refuse_capture(to.device, stream);
     packed = Array(from.dtype, from.device, from.shape, stream);
     run_copy(packed.view(), from, stream);
   }

@@ -229,16 +229,15 @@ __global__ void __launch_bounds__(kThreads, Width == 1 ? 5 : 6)
 
 void launch(const TiledPlan& plan, StreamView stream) {
   with_width(plan.width, [&](auto width) {
-    constexpr int kWidth = decltype(width)::value;
-    cuda::Launch launch{.name = "copy_tiled",
-                        .blocks = plan.tiles,
-                        .threads = kThreads,
-                        .shared_bytes = sizeof(SharedStorage),
-                        .stream = stream,
-                        .start = cuda::Start::after_previous};
-    cuda::configure_kernel<copy_tiled<kWidth>>(launch);  // for the largest box
-    launch.shared_bytes = plan.shared_bytes;
-    cuda::launch<copy_tiled<kWidth>>(launch, plan);
+    cuda::launch<copy_tiled<decltype(width)::value>>(
+        {.name = "copy_tiled",
+         .blocks = plan.tiles,
+         .threads = kThreads,
+         .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
+         .stream = stream,
+         .start = cuda::Start::after_previous,
+         .most_shared_bytes = sizeof(SharedStorage)},
+        plan);
   });
 }
 
