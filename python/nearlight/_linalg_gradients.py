@@ -129,10 +129,11 @@ class _Factorization(_ReverseModeOnly):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         factors = ctx.saved_tensors
         results = []
-        for index, needed in enumerate(ctx.needs_input_grad[2:]):
-            own = grads[index :: ctx.count]
-            used = needed and any(grad is not None for grad in own)
-            results.append(ctx.gradient(factors[index :: ctx.count], own) if used else None)
+        with torch.autocast(factors[0].device.type, enabled=False):
+            for index, needed in enumerate(ctx.needs_input_grad[2:]):
+                own = grads[index :: ctx.count]
+                used = needed and any(grad is not None for grad in own)
+                results.append(ctx.gradient(factors[index :: ctx.count], own) if used else None)
         return None, None, *results
 
 

@@ -40,7 +40,8 @@ bool can_add_up(std::span<const Term> terms, std::int64_t reach, std::int64_t ta
   const std::int64_t most = std::min(term.most, target / term.step);
   for (std::int64_t times = ceil_div(std::max<std::int64_t>(target - rest, 0), term.step); times <= most;
        ++times) {
-    if (--tries_left < 0 || can_add_up(terms.subspan(1), rest, target - times * term.step, tries_left))
+    --tries_left;
+    if (tries_left < 0 || can_add_up(terms.subspan(1), rest, target - times * term.step, tries_left))
       return true;
   }
   return false;

@@ -57,6 +57,15 @@ def test_truncating_a_matrix_of_low_rank_has_a_finite_gradient(device):
     assert gradcheck(leading_part, a.requires_grad_())
 
 
+def test_autocast_does_not_narrow_a_gradient(device):
+    a = leaf((5, 4), torch.float32, device)
+    gradients = []
+    for enabled in (False, True):
+        with torch.autocast(device.type, enabled=enabled):
+            gradients += torch.autograd.grad(linalg.svd(a).U.sum() + linalg.qr(a).Q.sum(), a)
+    torch.testing.assert_close(*gradients)
+
+
 def test_no_graph_without_grad_mode():
     with torch.no_grad():
         assert not linalg.qr(leaf((2, 2))).Q.requires_grad
