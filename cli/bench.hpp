@@ -12,6 +12,8 @@ struct BenchOptions {
   std::optional<std::string> effort;
   std::optional<std::uint32_t> seed;
   std::optional<std::string> json;
+  std::optional<std::string> markdown;  ///< only for a runner of its own
+  std::optional<std::string> record;    ///< only for tasks
 };
 
 /// Sends `nearlight bench NAME` to a runner with a protocol of its own. It stands at namespace scope.

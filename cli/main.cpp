@@ -5,6 +5,7 @@
 
 #include "command.hpp"
 #include "nearlight/runtime.hpp"
+#include "solution/build.hpp"
 #include "support/text.hpp"
 
 namespace nearlight::cli {
@@ -81,6 +82,9 @@ Registration::Registration(Command (*describe)()) { commands().push_back(describ
 int main(int argc, char** argv) {
   try {
     return static_cast<int>(nearlight::cli::run(argc, argv));
+  } catch (const nearlight::harness::BuildFailure& failure) {
+    std::cerr << nearlight::harness::printable_lines(failure.output());
+    return static_cast<int>(nearlight::cli::refuse(failure.what()));
   } catch (const std::exception& error) {
     return static_cast<int>(nearlight::cli::refuse(error.what()));
   }

@@ -15,25 +15,39 @@ target_link_libraries(nearlight_timing PRIVATE nearlight_timers)
 target_link_options(nearlight_timing PRIVATE "LINKER:--exclude-libs,ALL")
 install(TARGETS nearlight_timing LIBRARY DESTINATION lib)
 
+# What the judge and its child process both run.
+add_library(nearlight_runner STATIC
+  check/gate.cpp child/shared_memory.cpp child/wire.cpp eval/arguments.cpp eval/runner.cpp task/program.cpp)
+target_link_libraries(nearlight_runner PUBLIC nearlight_timers nearlight_json PRIVATE fmt::fmt-header-only OpenMP::OpenMP_CXX)
+
 add_library(nearlight_harness STATIC
-  check/gate.cpp
-  eval/arguments.cpp eval/evaluator.cpp eval/score.cpp eval/selection.cpp
+  child/remote.cpp
+  eval/evaluator.cpp eval/examiner.cpp eval/score.cpp eval/selection.cpp eval/session.cpp
+  profile/doctor.cpp profile/profilers.cpp profile/report.cpp
   report/json.cpp report/output_file.cpp report/table.cpp
-  task/catalog.cpp task/expression.cpp task/program.cpp task/task.cpp
-  timing/ceilings.cpp)
-target_link_libraries(nearlight_harness PUBLIC nearlight_timers
-  PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus nearlight_blas OpenMP::OpenMP_CXX)
+  sol/json_field.cpp sol/problem.cpp sol/trace_file.cpp
+  solution/build.cpp solution/solution.cpp solution/task_code.cpp solution/toolchain.cpp
+  support/files.cpp support/process.cpp
+  task/catalog.cpp task/expression.cpp task/task.cpp)
+# These run once a case at most, and optimising their libraries' templates would double the build's time.
+get_target_property(cold nearlight_harness SOURCES)
+set_source_files_properties(${cold} child/shared_memory.cpp child/wire.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_sources(nearlight_harness PRIVATE solution/default_inputs.cpp timing/ceilings.cpp)
+target_include_directories(nearlight_harness PRIVATE "${PROJECT_SOURCE_DIR}/tasks")
+target_link_libraries(nearlight_harness PUBLIC nearlight_runner
+  PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus nearlight_blas nearlight_sha256
+    OpenMP::OpenMP_CXX)
 target_compile_definitions(nearlight_harness
   PUBLIC "NEARLIGHT_HARNESS_VERSION=\"${PROJECT_VERSION}\""
-  PRIVATE "NEARLIGHT_TASKS_FOLDER=\"${NEARLIGHT_TASKS_FOLDER}\"")
-# These run once, and optimising their libraries' templates would double the build's time.
-set_source_files_properties(report/json.cpp report/table.cpp task/task.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  PRIVATE "NEARLIGHT_TASKS_FOLDER=\"${NEARLIGHT_TASKS_FOLDER}\""
+    "NEARLIGHT_OPENBLAS_LIBRARY=\"${NEARLIGHT_OPENBLAS_LIBRARY}\""
+    "NEARLIGHT_OPENBLAS_INCLUDE_DIR=\"${NEARLIGHT_OPENBLAS_INCLUDE_DIR}\"")
 
 set(has_cupti 0)
 if(NEARLIGHT_HAS_CUDA)
   get_filename_component(toolkit "${CUDAToolkit_BIN_DIR}" DIRECTORY)
   target_compile_definitions(nearlight_harness_headers INTERFACE "NEARLIGHT_TOOLKIT_ROOT=\"${toolkit}\"")
-  target_sources(nearlight_harness PRIVATE check/tally_cuda.cu)
+  target_sources(nearlight_runner PRIVATE check/tally_cuda.cu)
   target_sources(nearlight_timers PRIVATE timing/event_timer.cpp)
   target_link_libraries(nearlight_timers PUBLIC nearlight_cudart)
   find_path(NEARLIGHT_CUPTI_INCLUDE_DIR cupti.h HINTS ${CUDAToolkit_INCLUDE_DIRS} "${toolkit}/extras/CUPTI/include")

@@ -39,6 +39,7 @@ DType part_of(DType dtype) {
 // Up to this limit a gate asks for all of float32, and a result must not look as if it came from fewer bits.
 constexpr double kFullPrecisionLimit = 1e-5;
 constexpr std::int64_t kFewestFullReferences = 64;
+constexpr std::int64_t kFewestAlike = 16;
 
 Dims index_of(std::int64_t offset, const TensorView& tensor) {
   Dims index = tensor.shape;
@@ -51,6 +52,23 @@ Dims index_of(std::int64_t offset, const TensorView& tensor) {
 double relative_l2(const Tally& tally) {
   if (tally.non_finite > 0) return std::numeric_limits<double>::infinity();
   return tally.error_squares == 0 ? 0 : std::sqrt(tally.error_squares / tally.reference_squares);
+}
+
+std::int64_t forbidden_in_both(const Tally& tally, const Gate& gate) {
+  if (!gate.sol) return 0;
+  return tally.same_non_finite - (gate.sol->allow_negative_inf ? tally.same_negative_infinite : 0);
+}
+
+bool matches(const Tally& tally, std::int64_t elements, double ratio) {
+  const auto compared = static_cast<double>(elements - tally.same_non_finite);
+  return tally.outside == 0 || (compared - static_cast<double>(tally.outside)) / compared >= ratio;
+}
+
+// Zeros, or one number for values that vary by more than rounding, are wrong however loose the tolerance is.
+bool is_stand_in(const Tally& tally, DType dtype, std::int64_t elements) {
+  if (tally.varied_results > 0 || tally.reference_squares == 0) return false;
+  if (tally.worst_result == 0) return true;
+  return elements >= kFewestAlike && relative_l2(tally) > (size_of(dtype) > 2 ? 1e-4 : 1e-2);
 }
 
 }  // namespace
@@ -79,7 +97,11 @@ ResultCheck Checker::check(const std::string& name, const TensorView& result, co
   };
 
   const Tally all = within({0, 0});
-  ResultCheck check{.name = name, .relative_l2 = relative_l2(all), .largest_error = all.largest_error};
+  const Tally tolerated = gate.elementwise ? within({gate.elementwise->atol, gate.elementwise->rtol}) : all;
+  ResultCheck check{.name = name,
+                    .relative_l2 = relative_l2(all),
+                    .largest_error = all.largest_error,
+                    .largest_relative = tolerated.largest_relative};
   const auto failed = [&](const Tally& by, std::int64_t count, const std::string& what) {
     check.failure = fmt::format(
         "{}: {} of {} {} {}; the worst is {}{} = {:.9g}, where the reference has {:.9g}", name, count,
@@ -89,10 +111,21 @@ ResultCheck Checker::check(const std::string& name, const TensorView& result, co
     return check;
   };
 
-  if (all.non_finite > 0) return failed(all, all.non_finite, "are NaN, infinite or were never written");
+  const std::int64_t forbidden = forbidden_in_both(all, gate);
+  if (all.non_finite + forbidden > 0) {
+    check.has_nan = all.nans > 0;
+    check.has_inf = !check.has_nan;
+    if (all.non_finite > 0) return failed(all, all.non_finite, "are NaN, infinite or were never written");
+    check.failure = fmt::format(
+        "{}: {} of {} elements are NaN or infinite, as in the reference; SOL-ExecBench fails both", name,
+        forbidden, elements);
+    return check;
+  }
   if (all.outside == 0) return check;
-  if (gate.exact || widened(part) != DType::f64) return failed(all, all.outside, "differ");
-  if (all.reference_squares == 0) return failed(all, all.outside, "are not zero, as all must be");
+  if (!gate.sol) {
+    if (gate.exact || widened(part) != DType::f64) return failed(all, all.outside, "differ");
+    if (all.reference_squares == 0) return failed(all, all.outside, "are not zero, as all must be");
+  }
   if (gate.relative_l2) {
     const double limit = *gate.relative_l2;
     if (!(check.relative_l2 <= limit)) {
@@ -115,14 +148,66 @@ ResultCheck Checker::check(const std::string& name, const TensorView& result, co
   }
   if (gate.elementwise) {
     const auto [atol, rtol, matched_ratio] = *gate.elementwise;
-    const Tally each = within({atol, rtol});
-    if (static_cast<double>(elements - each.outside) / static_cast<double>(elements) < matched_ratio) {
-      return failed(each, each.outside,
+    if (!matches(tolerated, elements, matched_ratio)) {
+      return failed(tolerated, tolerated.outside,
                     fmt::format("err by over {:g} + {:g}·|reference|, and {:g}% must not", atol, rtol,
                                 100 * matched_ratio));
     }
   }
+  if (!gate.relative_l2 && is_stand_in(all, part, elements))
+    return failed(all, all.outside, "differ, and the result is one number throughout");
+  if (gate.sol && gate.sol->error_cap && all.largest_error > *gate.sol->error_cap) {
+    const Tally over = within({*gate.sol->error_cap, 0});
+    return failed(over, over.outside, fmt::format("err by over the cap of {:g}", *gate.sol->error_cap));
+  }
   return check;
+}
+
+std::optional<std::string> Checker::constant_within(const Gate& gate, const TensorView& reference) const {
+  if (gate.exact || widened(reference.dtype) != DType::f64 || reference.elements() < kFewestAlike)
+    return std::nullopt;
+  const DeviceScope scope(partial_tallies_.device());
+  const std::int64_t elements = reference.elements();
+  const ElementwiseGate each = gate.elementwise.value_or(ElementwiseGate{.matched_ratio = 0});
+  const auto against = [&](double constant) {
+    return tally({nullptr,
+                  reference.data,
+                  DType::f64,
+                  reference.dtype,
+                  elements,
+                  {each.atol, each.rtol},
+                  false,
+                  constant},
+                 partial_tallies_, stream_);
+  };
+  const auto passes = [&](const Tally& found) {
+    return found.largest_error > 0 && found.non_finite == 0 &&
+           relative_l2(found) <= gate.relative_l2.value_or(INFINITY) &&
+           matches(found, elements, each.matched_ratio) &&
+           found.largest_error <= gate.sol.value_or(SolRules{}).error_cap.value_or(INFINITY);
+  };
+  const Tally zeros = against(0);
+  if (passes(zeros)) return "zeros";
+  const Tally mean = against(zeros.reference_sum / static_cast<double>(elements));
+  // A reference that is one number differs from its mean by rounding alone.
+  if (passes(mean) && relative_l2(mean) > 1e-9) return "its mean";
+  return std::nullopt;
+}
+
+std::optional<std::size_t> Checker::first_difference(const void* a, const void* b, std::size_t bytes) const {
+  if (bytes == 0) return std::nullopt;
+#if NEARLIGHT_HAS_CUDA
+  if (partial_tallies_.device().is_cuda()) {
+    const DeviceScope scope(partial_tallies_.device());
+    const std::size_t first = first_difference_on_gpu(a, b, bytes, partial_tallies_.data(), stream_);
+    return first < bytes ? std::optional(first) : std::nullopt;
+  }
+#endif
+  if (std::memcmp(a, b, bytes) == 0) return std::nullopt;
+  const auto* const left = static_cast<const char*>(a);
+  const auto first =
+      static_cast<std::size_t>(std::mismatch(left, left + bytes, static_cast<const char*>(b)).first - left);
+  return first - (first % 8);
 }
 
 ResultCheck Checker::check(const Measure& measure, const TensorView& values) const {

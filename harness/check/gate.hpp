@@ -16,6 +16,13 @@ struct ElementwiseGate {
   double matched_ratio = 1;
 };
 
+/// SOL-ExecBench's rules, which replace the general ones: its tolerance holds for integers too, and NaN and
+/// Inf fail even where the reference has them.
+struct SolRules {
+  std::optional<double> error_cap{};
+  bool allow_negative_inf = false;
+};
+
 /// Numbers that a task's own check computes, such as a residual for each matrix. None may pass `limit`.
 struct Measure {
   std::string name{};
@@ -32,6 +39,7 @@ struct Gate {
   std::optional<ElementwiseGate> elementwise{};
   bool rounded = false;  ///< the reference is first rounded to the result's dtype
   std::vector<Measure> measures{};
+  std::optional<SolRules> sol{};  ///< goes with `elementwise`
 
   /// Whether results are compared with the reference's.
   [[nodiscard]] bool compares() const { return exact || relative_l2 || elementwise; }
@@ -48,6 +56,9 @@ struct ResultCheck {
   std::string failure{};  ///< empty if the result passed
   /// Of a measure, whose largest value is `largest_error` and which has no `relative_l2`.
   std::optional<double> limit{};
+  double largest_relative = 0;  ///< error / max(|reference|, atol)
+  bool has_nan = false;
+  bool has_inf = false;
 };
 
 /// float64 or complex128 for a floating-point type, and any other type itself.
@@ -65,6 +76,14 @@ class Checker {
 
   /// `values` are float64 and row-major.
   [[nodiscard]] ResultCheck check(const Measure& measure, const TensorView& values) const;
+
+  /// "zeros" or "its mean", if a result made of nothing else would be within the gate's tolerance.
+  [[nodiscard]] std::optional<std::string> constant_within(const Gate& gate,
+                                                           const TensorView& reference) const;
+
+  /// The offset, rounded down to 8, at which two arrays first differ. `bytes` is a multiple of 8.
+  [[nodiscard]] std::optional<std::size_t> first_difference(const void* a, const void* b,
+                                                            std::size_t bytes) const;
 
  private:
   StreamView stream_;

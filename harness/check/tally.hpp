@@ -18,13 +18,14 @@ struct Bound {
 };
 
 struct Comparison {
-  const void* result;
+  const void* result;  ///< null where every element is `constant`
   const void* reference;
   DType dtype;
   DType reference_dtype;
   std::int64_t elements;  ///< real numbers; a complex one is two
   Bound bound;
   bool rounded = false;  ///< whether the reference is first rounded to `dtype`
+  double constant = 0;
 };
 
 NEARLIGHT_HOST_DEVICE inline double from_float16(std::uint16_t bits) {
@@ -93,11 +94,16 @@ struct Tally {
   double reference_squares;
   double reference_sum;
   double largest_error;
+  double largest_relative;    ///< error / max(|reference|, the bound's absolute part)
   std::int64_t full_results;  ///< float32 elements whose lowest byte is not zero
   std::int64_t full_references;
-  std::int64_t non_finite;  ///< elements where only one side is finite, or the two are not the same
-  std::int64_t outside;     ///< elements outside the bound
-  double worst_excess;      ///< over the bound; the next three describe that element
+  std::int64_t varied_results;  ///< elements unlike the first
+  std::int64_t non_finite;      ///< elements where a side is not finite, and the two are not the same
+  std::int64_t nans;            ///< on either side
+  std::int64_t same_non_finite;
+  std::int64_t same_negative_infinite;
+  std::int64_t outside;  ///< elements outside the bound
+  double worst_excess;   ///< over the bound; the next three describe that element
   std::int64_t worst_at;
   double worst_result;
   double worst_reference;
@@ -110,7 +116,12 @@ struct Tally {
     largest_error = fmax(largest_error, other.largest_error);
     full_results += other.full_results;
     full_references += other.full_references;
+    largest_relative = fmax(largest_relative, other.largest_relative);
+    varied_results += other.varied_results;
     non_finite += other.non_finite;
+    nans += other.nans;
+    same_non_finite += other.same_non_finite;
+    same_negative_infinite += other.same_negative_infinite;
     outside += other.outside;
     if (!other.has_worst) return;
     if (!has_worst || other.worst_excess > worst_excess ||
@@ -124,26 +135,34 @@ struct Tally {
   }
 
   NEARLIGHT_HOST_DEVICE void add(const Comparison& of, std::int64_t at) {
-    const double result = element(of.result, of.dtype, at);
+    const double result = of.result == nullptr ? of.constant : element(of.result, of.dtype, at);
     const double given = element(of.reference, of.reference_dtype, at);
     const double reference = of.rounded ? rounded_to(of.dtype, given) : given;
     Tally one{};
+    one.varied_results = of.result != nullptr && result != element(of.result, of.dtype, 0) ? 1 : 0;
+    one.nans = std::isnan(result) || std::isnan(reference) ? 1 : 0;
     if (std::isfinite(result) && std::isfinite(reference)) {
       one.largest_error = fabs(result - reference);
       // Large integers that differ may round to one double.
-      if (of.dtype == DType::i64 && static_cast<const std::int64_t*>(of.result)[at] !=
-                                        static_cast<const std::int64_t*>(of.reference)[at]) {
+      if (of.dtype == DType::i64 && of.result != nullptr &&
+          static_cast<const std::int64_t*>(of.result)[at] !=
+              static_cast<const std::int64_t*>(of.reference)[at]) {
         one.largest_error = fmax(one.largest_error, 1.0);
       }
       one.error_squares = one.largest_error * one.largest_error;
       one.reference_squares = reference * reference;
       one.reference_sum = reference;
+      const double scale = fmax(fabs(reference), of.bound.absolute);
+      if (scale > 0) one.largest_relative = one.largest_error / scale;
       if (of.dtype == DType::f32) {
         one.full_results = uses_lowest_byte(static_cast<float>(result)) ? 1 : 0;
         one.full_references = uses_lowest_byte(static_cast<float>(reference)) ? 1 : 0;
       }
       one.worst_excess = one.largest_error - (of.bound.absolute + (of.bound.relative * fabs(reference)));
     } else if (result == reference || (std::isnan(result) && std::isnan(reference))) {
+      one.same_non_finite = 1;
+      one.same_negative_infinite = result < 0 ? 1 : 0;
+      merge(one);
       return;
     } else {
       one.non_finite = 1;
@@ -162,5 +181,10 @@ inline constexpr int kMostPartialTallies = 512;
 
 /// `partials` is GPU memory for kMostPartialTallies tallies. Waits for the stream.
 Tally tally_on_gpu(const Comparison& comparison, void* partials, StreamView stream);
+
+/// The offset of the first 8-byte word in which two arrays differ, or `bytes`. `scratch` is 8 bytes of GPU
+/// memory. Waits for the stream.
+std::size_t first_difference_on_gpu(const void* a, const void* b, std::size_t bytes, void* scratch,
+                                    StreamView stream);
 
 }  // namespace nearlight::harness

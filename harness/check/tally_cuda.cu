@@ -24,7 +24,35 @@ __global__ void __launch_bounds__(kThreads) tally_blocks(Comparison comparison, 
   if (threadIdx.x == 0) partials[blockIdx.x] = tallies[0];
 }
 
+using Word = unsigned long long;  // what atomicMin takes
+
+__global__ void __launch_bounds__(kThreads)
+    find_difference(const Word* a, const Word* b, Word count, Word* first) {
+  const Word step = Word{gridDim.x} * kThreads;
+  for (Word at = (blockIdx.x * kThreads) + threadIdx.x; at < count; at += step) {
+    if (a[at] == b[at]) continue;
+    atomicMin(first, at);
+    return;
+  }
+}
+
 }  // namespace
+
+std::size_t first_difference_on_gpu(const void* a, const void* b, std::size_t bytes, void* scratch,
+                                    StreamView stream) {
+  auto* const native = static_cast<cudaStream_t>(stream.handle);
+  const Word count = bytes / sizeof(Word);
+  check_cuda(cudaMemsetAsync(scratch, 0xFF, sizeof(Word), native), "starting a comparison");
+  const auto blocks = static_cast<unsigned>(std::clamp<Word>(count / kThreads, 1, 4096));
+  find_difference<<<blocks, kThreads, 0, native>>>(static_cast<const Word*>(a), static_cast<const Word*>(b),
+                                                   count, static_cast<Word*>(scratch));
+  check_cuda(cudaGetLastError(), "starting a comparison");
+  Word first = 0;
+  check_cuda(cudaMemcpyAsync(&first, scratch, sizeof(first), cudaMemcpyDeviceToHost, native),
+             "fetching a comparison");
+  check_cuda(cudaStreamSynchronize(native), "comparing inputs");
+  return first < count ? first * sizeof(Word) : bytes;
+}
 
 Tally tally_on_gpu(const Comparison& comparison, void* partials, StreamView stream) {
   auto* const native = static_cast<cudaStream_t>(stream.handle);

@@ -1,225 +1,251 @@
 #include "eval/evaluator.hpp"
 
-#include <algorithm>
+#include <fmt/format.h>
 
-#include "eval/arguments.hpp"
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <random>
+
+#include "eval/failure.hpp"
 #include "eval/score.hpp"
-#include "nearlight/error.hpp"
 
 namespace nearlight::harness {
 namespace {
 
 using Checks = std::vector<ResultCheck>;
+using Clock = std::chrono::steady_clock;
 
-std::vector<ArgumentSpec> reference_specs(std::vector<ArgumentSpec> outputs) {
-  for (ArgumentSpec& spec : outputs) spec.dtype = spec.widen ? widened(spec.dtype) : spec.dtype;
-  return outputs;
+// Every timed call is checked as long as a check is this cheap. Otherwise one in kCheckedAtRandom is, and the
+// last, and each that is the fastest so far: a call that shirks its work to save time gives itself away.
+constexpr std::chrono::milliseconds kCheapCheck{2};
+constexpr unsigned kCheckedAtRandom = 8;
+
+// A slow baseline, such as a loop over a library's calls, is known well enough after this long.
+constexpr double kEnoughBaselineUs = 200'000;
+constexpr std::size_t kLongestBaselineTimeline = 64;
+
+// What goes wrong in the task's own code is not the solution's fault.
+template <typename Action>
+decltype(auto) as_task(Action action) {
+  try {
+    return action();
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    throw Failure(Verdict::invalid_reference, std::string("the task's own code failed: ") + error.what());
+  }
 }
 
-// The inputs, then the first values of the outputs that are updated in place.
-std::vector<ArgumentSpec> drawn_specs(const Case& spec) {
-  std::vector<ArgumentSpec> specs = spec.inputs;
-  std::ranges::copy_if(spec.outputs, std::back_inserter(specs), &ArgumentSpec::in_place);
-  return specs;
+// Linux grants more memory than it has, so a case that cannot fit is refused before any is touched.
+void require_room(const Case& spec, Device device) {
+  const double bytes =
+      2 * static_cast<double>(Arguments::block_bytes(spec.inputs) + Arguments::block_bytes(spec.outputs));
+  const auto room = static_cast<double>(properties_of(device).memory_bytes);
+  if (bytes > room) {
+    throw OutOfMemory(fmt::format("two copies of the case's tensors take {:.1f} GB, and {} has {:.1f} GB",
+                                  bytes / 1e9, to_string(device), room / 1e9));
+  }
 }
 
-std::vector<ArgumentSpec> measure_specs(const Gate& gate) {
-  std::vector<ArgumentSpec> specs;
-  specs.reserve(gate.measures.size());
-  for (const Measure& measure : gate.measures)
-    specs.push_back({measure.name, DType::f64, measure.shape, row_major_strides(measure.shape)});
-  return specs;
+void require_form(const ArgumentSpec& given, const ArgumentSpec& wanted) {
+  if (given.shape != wanted.shape) {
+    throw Failure(Verdict::wrong_shape, fmt::format("{}: expected the shape {}, but it is {}", wanted.name,
+                                                    to_string(wanted.shape), to_string(given.shape)));
+  }
+  if (dtype_name(given) != dtype_name(wanted)) {
+    throw Failure(Verdict::wrong_dtype, fmt::format("{}: expected {}, but it is {}", wanted.name,
+                                                    dtype_name(wanted), dtype_name(given)));
+  }
 }
 
-// A case's memory, allocated once, and the steps that work on it.
-class CaseRunner {
+void throw_first_failure(const Checks& checks) {
+  for (const ResultCheck& check : checks) {
+    if (!check.failure.empty()) throw Failure(Verdict::wrong, check.failure);
+  }
+}
+
+class CaseJudge {
  public:
-  CaseRunner(const Case& spec, const TaskCode& code, const Bench& bench)
-      : spec_(&spec),
-        code_(&code),
-        bench_(&bench),
-        drawn_(drawn_specs(spec), bench.device),
-        inputs_(spec.inputs, bench.device, places_needed(bench.protocol)),
-        outputs_(spec.outputs, bench.device),
-        expected_(code.reference ? reference_specs(spec.outputs) : std::vector<ArgumentSpec>{}, bench.device),
-        measures_(measure_specs(spec.gate), bench.device),
-        checker_(bench.device, bench.stream) {
-    if (spec.gate.compares() && !code.reference) throw InvalidArgument("the task has no reference");
-    if (!spec.gate.measures.empty() && !code.check) throw InvalidArgument("the task has no check");
-    const std::vector<DLTensor> seen = seen_by_check();
-    workspace_ = Buffer(
-        bench.device,
-        std::max({code.inputs.workspace_bytes(maker_call()),
-                  code.reference ? code.reference->workspace_bytes(reference_call()) : 0,
-                  code.check ? code.check->workspace_bytes({seen, measures_.tensors(), context(0)}) : 0,
-                  code.baseline ? workspace_bytes(*code.baseline) : 0, workspace_bytes(code.solution)}));
+  CaseJudge(CaseResult& result, Examiner& examiner, Runner& solution, const Bench& bench)
+      : result_(&result), spec_(&result.spec), examiner_(&examiner), solution_(&solution), bench_(&bench) {}
+
+  void evaluate() {
+    require_room(*spec_, bench_->device);
+    checker_.emplace(bench_->device, bench_->stream);
+    solution_->begin_case();
+    as_task([&] { examiner_->begin_case(*spec_); });
+    for (int number = 1; number <= bench_->protocol.checked_draws; ++number) {
+      occasion_ = "draw " + std::to_string(number);
+      draw(false);
+      expect();
+      if (number == 1) warn_of_weak_gate();
+      solution_->call(*drawn_, spec_->outputs, false);
+      result_->workspace_bytes = solution_->workspace_bytes();
+      check_solution();
+      ++result_->draws_passed;
+    }
+    if (spec_->timed) {
+      const Timing timing = time_solution();
+      occasion_.clear();
+      result_->log += solution_->end_case();
+      time_baseline();
+      refuse_impossible(timing.median_us);
+      result_->timing = timing;
+    }
+    result_->verdict = Verdict::passed;
   }
 
-  [[nodiscard]] std::size_t workspace_bytes(const Program& program) const {
-    return program.workspace_bytes({inputs_.tensors(), outputs_.tensors(), context(0)});
+  [[nodiscard]] const std::string& occasion() const { return occasion_; }
+
+ private:
+  void draw(bool for_timing) {
+    const std::uint64_t seed = bench_->seed ^ (std::uint64_t{spec_->number} << 44U) ^ (++draws_ << 32U);
+    drawn_ = as_task([&] { return &examiner_->draw(seed, for_timing); });
   }
 
-  // Makes new inputs and their expected results.
-  void draw(int number, bool for_timing) {
-    Call maker = maker_call();
-    maker.context.seed =
-        bench_->seed ^ (std::uint64_t{spec_->number} << 44U) ^ (static_cast<std::uint64_t>(number) << 32U);
-    maker.context.for_timing = for_timing ? 1 : 0;
-    code_->inputs.run(maker);
-    synchronize(bench_->device);
-    if (!code_->reference) return;
-    // Not the results' poison: an element that neither side writes must not match.
-    expected_.fill(0, bench_->stream);
-    start_in_place(expected_);
-    code_->reference->run(reference_call());
-    synchronize(bench_->device);
+  void expect() {
+    expected_ = as_task([&] { return examiner_->expect(); });
+    if (expected_.counted_flops > 0) result_->spec.flops = expected_.counted_flops;
   }
 
-  void call_once(const Program& program) {
-    const std::size_t bytes = workspace_bytes(program);
-    prepare(bytes);
-    call(program, bytes);
-    synchronize(bench_->device);
+  [[nodiscard]] std::optional<Gate> gate_of(const ArgumentSpec& output) const {
+    if (!spec_->gate.compares() || !output.compare) return std::nullopt;
+    Gate gate = spec_->gate;
+    if (output.limit) gate.relative_l2 = output.limit;
+    return gate;
   }
 
-  Timing time(const Program& program) {
-    const std::size_t bytes = workspace_bytes(program);
-    return measure(*bench_->timer, bench_->protocol, [&] { prepare(bytes); }, [&] { call(program, bytes); });
-  }
-
-  [[nodiscard]] Checks check_last_call() const {
-    Checks checks;
+  void warn_of_weak_gate() {
     for (std::size_t index = 0; index < spec_->outputs.size(); ++index) {
-      const ArgumentSpec& output = spec_->outputs[index];
-      if (!spec_->gate.compares() || !output.compare) continue;
-      Gate gate = spec_->gate;
-      if (output.limit) gate.relative_l2 = output.limit;
-      checks.push_back(checker_.check(output.name, outputs_.view(index), expected_.view(index), gate));
+      const auto gate = gate_of(spec_->outputs[index]);
+      if (!gate) continue;
+      if (const auto constant = checker_->constant_within(*gate, expected_.results->view(index))) {
+        result_->warnings.push_back(
+            fmt::format("the task's tolerance is too loose for {}: {} would be within it",
+                        spec_->outputs[index].name, *constant));
+      }
+    }
+  }
+
+  // Throws for a wrong form or a foul, and returns how the values fared.
+  Checks check(Runner& runner) {
+    const Arguments& results = runner.results();
+    // SOL-ExecBench takes what the reference returns for the contract.
+    const Specs& wanted = spec_->gate.sol ? expected_.results->specs() : spec_->outputs;
+    if (results.specs().size() != wanted.size()) throw Error("it gave the wrong number of results");
+    for (std::size_t index = 0; index < wanted.size(); ++index)
+      require_form(results.specs()[index], wanted[index]);
+    for (const std::string& name : runner.inspect()) {
+      if (std::ranges::find(expected_.changed_inputs, name) == expected_.changed_inputs.end())
+        throw Failure(Verdict::foul, "it changed its input " + name);
+    }
+
+    Checks checks;
+    for (std::size_t index = 0; index < wanted.size(); ++index) {
+      if (const auto gate = gate_of(spec_->outputs[index]))
+        checks.push_back(
+            checker_->check(wanted[index].name, results.view(index), expected_.results->view(index), *gate));
     }
     if (spec_->gate.measures.empty()) return checks;
-    measures_.fill(kPoison, bench_->stream);
-    code_->check->run({seen_by_check(), measures_.tensors(), context(workspace_.bytes())});
+    const Arguments* values = as_task([&] { return &examiner_->measure(results); });
     for (std::size_t index = 0; index < spec_->gate.measures.size(); ++index)
-      checks.push_back(checker_.check(spec_->gate.measures[index], measures_.view(index)));
+      checks.push_back(checker_->check(spec_->gate.measures[index], values->view(index)));
     return checks;
   }
 
- private:
-  // The solution never meets an address twice.
-  static std::size_t places_needed(const Protocol& protocol) {
-    return static_cast<std::size_t>(protocol.checked_draws) + protocol.warmup_calls + protocol.timed_calls +
-           1;
+  void check_solution() {
+    const Checks checks = check(*solution_);
+    result_->checks.resize(checks.size());
+    for (std::size_t index = 0; index < checks.size(); ++index) {
+      const ResultCheck before = result_->checks[index];
+      ResultCheck& worst = result_->checks[index] = checks[index];
+      worst.relative_l2 = std::max(worst.relative_l2, before.relative_l2);
+      worst.largest_error = std::max(worst.largest_error, before.largest_error);
+      worst.largest_relative = std::max(worst.largest_relative, before.largest_relative);
+    }
+    throw_first_failure(checks);
   }
 
-  [[nodiscard]] nearlight_task_context context(std::size_t workspace_bytes) const {
-    nearlight_task_context made{};
-    made.stream = bench_->stream.handle;
-    made.workspace = workspace_.data();
-    made.workspace_bytes = workspace_bytes;
-    return made;
+  Timing time_solution() {
+    const Protocol& protocol = bench_->protocol;
+    occasion_ = "a warm-up call";
+    draw(true);
+    for (int done = 0; done < protocol.warmup_calls; ++done) solution_->call(*drawn_, spec_->outputs, true);
+
+    std::mt19937_64 lots(bench_->seed + spec_->number);
+    std::vector<Sample> samples;
+    double fastest = std::numeric_limits<double>::infinity();
+    Clock::duration cheapest_check = Clock::duration::max();
+    for (int number = 1; number <= protocol.timed_calls; ++number) {
+      const bool last = number == protocol.timed_calls;
+      occasion_ = last ? "the last timed call" : "timed call " + std::to_string(number);
+      draw(true);
+      const double us = samples.emplace_back(solution_->call(*drawn_, spec_->outputs, true)).us;
+      if (!(us > 0))
+        throw Failure(Verdict::foul, "the timer gave no time, so it may have been tampered with");
+      if (lots() % kCheckedAtRandom == 0 || last || us < fastest || cheapest_check < kCheapCheck) {
+        const auto start = Clock::now();
+        expect();
+        check_solution();
+        cheapest_check = std::min(cheapest_check, Clock::now() - start);
+      }
+      fastest = std::min(fastest, us);
+    }
+    return median_of(std::move(samples));
   }
 
-  [[nodiscard]] Call maker_call() const { return {{}, drawn_.tensors(), context(workspace_.bytes())}; }
-  [[nodiscard]] Call reference_call() const {
-    return {drawn_.tensors(), expected_.tensors(), context(workspace_.bytes())};
-  }
-
-  [[nodiscard]] std::vector<DLTensor> seen_by_check() const {
-    std::vector<DLTensor> seen;
-    for (const Arguments* list : {&drawn_, &outputs_, &expected_})
-      seen.insert(seen.end(), list->tensors().begin(), list->tensors().end());
-    return seen;
-  }
-
-  void start_in_place(const Arguments& outputs) const {
-    std::size_t drawn = spec_->inputs.size();
-    for (std::size_t index = 0; index < spec_->outputs.size(); ++index) {
-      if (!spec_->outputs[index].in_place) continue;
-      const TensorView& first = drawn_.view(drawn++);
-      if (first.dtype == outputs.view(index).dtype) outputs.assign(index, first, bench_->stream);
+  // A baseline answers to the same gate, but its faults are not the solution's. It is the task's own code, so
+  // one draw serves all its calls.
+  void time_baseline() {
+    Runner* baseline = examiner_->baseline();
+    if (baseline == nullptr) return;
+    try {
+      baseline->begin_case();
+      const auto repeat = [&](int most, int fewest, double enough_us) {
+        std::vector<Sample> taken;
+        double us = 0;
+        for (int done = 0; done < most && (done < fewest || us < enough_us); ++done)
+          us += taken.emplace_back(baseline->call(*drawn_, spec_->outputs, true)).us;
+        return taken;
+      };
+      repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2);
+      std::vector<Sample> samples =
+          repeat(bench_->protocol.timed_calls, kScanEffort.timed_calls, kEnoughBaselineUs);
+      if (!examiner_->baseline_is_reference()) throw_first_failure(check(*baseline));
+      result_->baseline = median_of(std::move(samples));
+      std::vector<Activity>& timeline = result_->baseline->timeline;
+      timeline.resize(std::min(timeline.size(), kLongestBaselineTimeline));
+    } catch (const Error& error) {
+      result_->message = std::string("the baseline gets no time: ") + error.what();
     }
   }
 
-  // Nothing that an earlier call left behind can serve the next one.
-  void prepare(std::size_t workspace_bytes) {
-    inputs_.move_and_copy(drawn_, bench_->stream);
-    outputs_.fill(kPoison, bench_->stream);
-    start_in_place(outputs_);
-    fill_bytes(workspace_.data(), bench_->device, kPoison, workspace_bytes, bench_->stream);
+  void refuse_impossible(double us) {
+    const double least = least_possible_us(*spec_, bench_->ceilings, properties_of(bench_->device));
+    if (us >= least) return;
+    if (result_->baseline && result_->baseline->median_us < least) {
+      result_->warnings.emplace_back(
+          "the task credits more bytes or flops than even its baseline can have handled");
+      return;
+    }
+    throw Failure(
+        Verdict::foul,
+        fmt::format("a time of {:.3g} µs is refused: the device's peak rates rule out any under {:.3g} µs",
+                    us, least));
   }
 
-  void call(const Program& program, std::size_t workspace_bytes) const {
-    program.run({inputs_.tensors(), outputs_.tensors(), context(workspace_bytes)});
-  }
-
-  static constexpr std::uint8_t kPoison = 0xFF;  // NaN in every floating-point type
-
+  CaseResult* result_;
   const Case* spec_;
-  const TaskCode* code_;
+  Examiner* examiner_;
+  Runner* solution_;
   const Bench* bench_;
-  Arguments drawn_;
-  Arguments inputs_;
-  Arguments outputs_;
-  Arguments expected_;
-  Arguments measures_;
-  Checker checker_;
-  Buffer workspace_;
+  std::optional<Checker> checker_;
+  std::string occasion_;
+  std::uint64_t draws_ = 0;
+  const Arguments* drawn_ = nullptr;
+  Expectation expected_;
 };
-
-std::optional<std::string> first_failure(const Checks& checks) {
-  for (const ResultCheck& check : checks) {
-    if (!check.failure.empty()) return check.failure;
-  }
-  return std::nullopt;
-}
-
-// Folds `checks` into the result, and returns whether they all passed.
-bool record(const Checks& checks, const std::string& occasion, CaseResult& result) {
-  result.checks.resize(checks.size());
-  for (std::size_t index = 0; index < checks.size(); ++index) {
-    const ResultCheck before = result.checks[index];
-    ResultCheck& worst = result.checks[index] = checks[index];
-    worst.relative_l2 = std::max(worst.relative_l2, before.relative_l2);
-    worst.largest_error = std::max(worst.largest_error, before.largest_error);
-  }
-  const auto failure = first_failure(checks);
-  if (failure) {
-    result.verdict = Verdict::wrong;
-    result.message = occasion + ": " + *failure;
-  }
-  return !failure;
-}
-
-// A baseline answers to the same gate, but its faults are not the solution's.
-void time_baseline(CaseRunner& runner, const Program& baseline, CaseResult& result) {
-  try {
-    const Timing timing = runner.time(baseline);
-    if (const auto failure = first_failure(runner.check_last_call())) throw Error(*failure);
-    result.baseline = timing;
-  } catch (const Error& error) {
-    result.message = std::string("the baseline gets no time: ") + error.what();
-  }
-}
-
-void evaluate(const TaskCode& code, const Bench& bench, CaseResult& result) {
-  const DeviceScope scope(bench.device);
-  CaseRunner runner(result.spec, code, bench);
-  result.workspace_bytes = runner.workspace_bytes(code.solution);
-  for (int draw = 1; draw <= bench.protocol.checked_draws; ++draw) {
-    runner.draw(draw, false);
-    runner.call_once(code.solution);
-    if (!record(runner.check_last_call(), "draw " + std::to_string(draw), result)) return;
-    ++result.draws_passed;
-  }
-  if (result.spec.timed) {
-    runner.draw(0, true);
-    const Timing timing = runner.time(code.solution);
-    if (!record(runner.check_last_call(), "the last timed call", result)) return;
-    result.timing = timing;
-    if (code.baseline) time_baseline(runner, *code.baseline, result);
-  }
-  result.verdict = Verdict::passed;
-}
 
 }  // namespace
 
@@ -235,15 +261,28 @@ Evaluation begin_evaluation(const Task& task, const Bench& bench) {
           .ceilings = bench.ceilings};
 }
 
-CaseResult evaluate_case(const Case& spec, const TaskCode& code, const Bench& bench) {
-  CaseResult result{.spec = spec, .bound_us = bound_us(spec, bench.ceilings)};
+CaseResult evaluate_case(const Case& spec, Examiner& examiner, Runner& solution, const Bench& bench) {
+  const DeviceScope scope(bench.device);
+  CaseResult result{.spec = spec};
+  CaseJudge judge(result, examiner, solution, bench);
   try {
-    evaluate(code, bench, result);
+    judge.evaluate();
   } catch (const Error& error) {
-    result.verdict = Verdict::error;
-    result.message = error.what();
+    result.verdict = verdict_of(error);
+    // The first call of all is where a solution that cannot run fails, and needs no mention.
+    const bool at_once = result.draws_passed == 0 && result.verdict != Verdict::wrong;
+    result.message = (at_once || judge.occasion().empty() ? "" : judge.occasion() + ": ") + error.what();
+    result.baseline.reset();
   }
+  result.log += solution.end_case();
+  examiner.end_case();
+  result.bound_us = bound_us(result.spec, bench.ceilings);
   return result;
+}
+
+CaseResult evaluate_case(const Case& spec, const TaskCode& code, const Bench& bench) {
+  LocalRunner solution(code.solution, bench.device, bench.stream, bench.timer);
+  return evaluate_case(spec, *make_examiner(code, bench), solution, bench);
 }
 
 }  // namespace nearlight::harness

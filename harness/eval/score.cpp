@@ -3,11 +3,39 @@
 #include <algorithm>
 #include <cmath>
 
+#include "eval/arguments.hpp"
+
 namespace nearlight::harness {
 
+namespace {
+
+// A ceiling that was not measured bounds nothing.
+double microseconds(double work, double per_second) { return per_second > 0 ? 1e6 * work / per_second : 0; }
+
+}  // namespace
+
 double bound_us(const Case& spec, const Ceilings& ceilings) {
-  return 1e6 * std::max(static_cast<double>(spec.bytes) / ceilings.bytes_per_second,
-                        static_cast<double>(spec.flops) / ceilings.flops_per_second);
+  return std::max(microseconds(static_cast<double>(spec.bytes), ceilings.bytes_per_second),
+                  microseconds(static_cast<double>(spec.flops), ceilings.flops_per_second));
+}
+
+double least_possible_us(const Case& spec, const Ceilings& ceilings, const DeviceProperties& device) {
+  // The peaks lie above the measured ceilings, a row that is credited twice may be read once, and 4-bit
+  // sparse products run at 8 times bfloat16's rate. A CPU's ceilings also depend on what else was running.
+  const double slack = device.kind == DeviceKind::cuda ? 3 : 30;
+  constexpr double kNarrowestProducts = 8;
+  auto bytes = static_cast<double>(spec.bytes);
+  auto flops = static_cast<double>(spec.flops);
+  if (spec.gate.sol) {
+    // Such a problem's counts are estimates: it need not read all of an input, nor multiply as its reference
+    // does.
+    bytes = flops = 0;
+    for (const ArgumentSpec& output : spec.outputs) bytes += static_cast<double>(bytes_of(output));
+  }
+  const double past_cache = bytes - static_cast<double>(device.last_level_cache_bytes);
+  return std::max(microseconds(past_cache, ceilings.bytes_per_second),
+                  microseconds(flops / kNarrowestProducts, ceilings.flops_per_second)) /
+         slack;
 }
 
 double sol_score(double time, double baseline, double bound) {

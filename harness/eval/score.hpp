@@ -10,6 +10,9 @@ namespace nearlight::harness {
 /// The time that the case's credited bytes or flops take at the ceilings, whichever is longer.
 double bound_us(const Case& spec, const Ceilings& ceilings);
 
+/// The device's peak rates rule out any time under this, although results may still sit in its cache.
+double least_possible_us(const Case& spec, const Ceilings& ceilings, const DeviceProperties& device);
+
 /// 1 at the bound and 0.5 at the baseline.
 double sol_score(double time, double baseline, double bound);
 

@@ -64,6 +64,17 @@ DeviceChoice choose_device(std::string_view request) {
   return {.device = Device::cuda(*index)};
 }
 
+Shard parse_shard(std::string_view text) {
+  const std::size_t slash = text.find('/');
+  const auto index = whole_number<int>(text.substr(0, slash));
+  const auto count =
+      slash == std::string_view::npos ? std::nullopt : whole_number<int>(text.substr(slash + 1));
+  if (!index || !count || *count == 0 || *index > *count)
+    throw InvalidArgument("--shard '" + std::string(text) + "': expected I/N, as in 2/8, with I at most N");
+  const auto shards = static_cast<std::size_t>(*count);
+  return {(static_cast<std::size_t>(*index) + shards - 1) % shards, shards};
+}
+
 std::vector<Case> quick_cases(const Task& task) {
   std::vector<Case> cases;
   std::ranges::copy_if(task.cases, std::back_inserter(cases), &Case::quick);

@@ -24,4 +24,15 @@ std::vector<Case> quick_cases(const Task& task);
 /// "B=8,H=28". Throws InvalidArgument if one is malformed or matches nothing.
 std::vector<Case> select_cases(const Task& task, const std::vector<std::string>& selectors);
 
+/// Every `count`th task of a set.
+struct Shard {
+  std::size_t first = 0;
+  std::size_t count = 1;
+
+  [[nodiscard]] bool holds(std::size_t index) const { return index % count == first; }
+};
+
+/// Reads "I/N". Shard 0 is shard N, so a job array may count from 0 or from 1. Throws InvalidArgument.
+Shard parse_shard(std::string_view text);
+
 }  // namespace nearlight::harness

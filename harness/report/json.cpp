@@ -45,6 +45,8 @@ Json describe(const CaseResult& result) {
           {"axes", axes},
           {"verdict", words_for(result.verdict).json},
           {"message", or_null(result.message)},
+          {"warnings", result.warnings},
+          {"log", or_null(result.log)},
           {"draws_passed", result.draws_passed},
           {"error", or_null(found.error)},
           {"results", checks},
@@ -76,46 +78,60 @@ Json describe(const Summary& summary) {
           {"mean_sol_score", or_null(summary.mean_sol_score)}};
 }
 
-}  // namespace
-
-std::string to_json(const Evaluation& evaluation) {
+Json describe(const Evaluation& evaluation) {
   Json cases = Json::array();
   for (const CaseResult& result : evaluation.cases) cases.push_back(describe(result));
   const Task& task = evaluation.task;
   const DeviceProperties& device = evaluation.properties;
   const Protocol& protocol = evaluation.protocol;
   const Ceilings& ceilings = evaluation.ceilings;
-  const Json document{{"format", "nearlight-bench"},
-                      {"format_version", kFormatVersion},
-                      {"nearlight_version", NEARLIGHT_HARNESS_VERSION},
-                      {"task",
-                       {{"name", task.name},
-                        {"description", task.description},
-                        {"cases", task.cases.size()},
-                        {"baseline", evaluation.baseline},
-                        {"published_by", or_null(task.published_by)}}},
-                      {"device",
-                       {{"id", to_string(evaluation.device)},
-                        {"name", device.name},
-                        {"compute_capability", device.compute_capability},
-                        {"multiprocessors", device.multiprocessors},
-                        {"last_level_cache_bytes", device.last_level_cache_bytes}}},
-                      {"protocol",
-                       {{"effort", protocol.effort},
-                        {"checked_draws", protocol.checked_draws},
-                        {"warmup_calls", protocol.warmup_calls},
-                        {"timed_calls", protocol.timed_calls},
-                        {"seed", evaluation.seed},
-                        {"timer", evaluation.timer},
-                        {"timer_caveat", or_null(evaluation.timer_caveat)}}},
-                      {"ceilings",
-                       {{"bytes_per_second", ceilings.bytes_per_second},
-                        {"flops_per_second", ceilings.flops_per_second},
-                        {"flops_dtype", name_of(ceilings.flops_dtype)}}},
-                      {"summary", describe(summarize(evaluation.cases))},
-                      {"cases", cases}};
-  // A solution's message need not be UTF-8.
+  return {
+      {"format", "nearlight-bench"},
+      {"format_version", kFormatVersion},
+      {"nearlight_version", NEARLIGHT_HARNESS_VERSION},
+      {"task",
+       {{"name", task.name},
+        {"description", task.description},
+        {"cases", task.cases.size()},
+        {"baseline", evaluation.baseline},
+        {"published_by", or_null(task.published_by)}}},
+      {"solution",
+       {{"name", or_null(evaluation.solution.name)}, {"language", or_null(evaluation.solution.language)}}},
+      {"device",
+       {{"id", to_string(evaluation.device)},
+        {"name", device.name},
+        {"compute_capability", device.compute_capability},
+        {"multiprocessors", device.multiprocessors},
+        {"last_level_cache_bytes", device.last_level_cache_bytes}}},
+      {"protocol",
+       {{"effort", protocol.effort},
+        {"checked_draws", protocol.checked_draws},
+        {"warmup_calls", protocol.warmup_calls},
+        {"timed_calls", protocol.timed_calls},
+        {"seed", evaluation.seed},
+        {"timer", evaluation.timer},
+        {"timer_caveat", or_null(evaluation.timer_caveat)}}},
+      {"ceilings",
+       {{"bytes_per_second", ceilings.bytes_per_second},
+        {"flops_per_second", ceilings.flops_per_second},
+        {"flops_dtype", name_of(ceilings.flops_dtype)}}},
+      {"summary", describe(summarize(evaluation.cases))},
+      {"cases", cases}};
+}
+
+// A solution's message need not be UTF-8.
+std::string text_of(const Json& document) {
   return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+std::string to_json(const Evaluation& evaluation) { return text_of(describe(evaluation)); }
+
+std::string to_json(std::span<const Evaluation> set) {
+  Json tasks = Json::array();
+  for (const Evaluation& evaluation : set) tasks.push_back(describe(evaluation));
+  return text_of({{"format", "nearlight-set"}, {"format_version", kFormatVersion}, {"tasks", tasks}});
 }
 
 }  // namespace nearlight::harness

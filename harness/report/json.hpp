@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "eval/result.hpp"
@@ -8,5 +9,8 @@ namespace nearlight::harness {
 
 /// The evaluation in the format "nearlight-bench", version 1, which docs/bench.md describes.
 std::string to_json(const Evaluation& evaluation);
+
+/// Several of them, in the format "nearlight-set".
+std::string to_json(std::span<const Evaluation> set);
 
 }  // namespace nearlight::harness

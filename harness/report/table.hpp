@@ -14,11 +14,21 @@ class Table {
   explicit Table(std::span<const Case> cases);
 
   [[nodiscard]] std::string heading(const Evaluation& evaluation) const;
-  [[nodiscard]] std::string row(const CaseResult& result) const;
+  [[nodiscard]] std::string row(const CaseResult& result, const Ceilings& ceilings) const;
   [[nodiscard]] static std::string summary(const Evaluation& evaluation);
 
  private:
   std::size_t label_width_ = 4;
 };
+
+/// A member of a set that was not evaluated.
+struct LeftOut {
+  std::string name{};
+  std::string cause{};
+  bool is_fault = false;  ///< of its files; or else it only lacks a solution
+};
+
+/// A line for each task of a set, and the totals.
+std::string set_summary(std::span<const Evaluation> evaluations, std::span<const LeftOut> left_out);
 
 }  // namespace nearlight::harness

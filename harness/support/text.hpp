@@ -26,4 +26,15 @@ inline std::string printable(std::string_view text) {
   return result;
 }
 
+/// The same for text of several lines, whose line ends and tabs stay.
+inline std::string printable_lines(std::string_view text) {
+  std::string result;
+  for (std::size_t end = 0; (end = text.find_first_of("\n\t")) != std::string_view::npos;
+       text.remove_prefix(end + 1)) {
+    const bool windows = text[end] == '\n' && end > 0 && text[end - 1] == '\r';
+    result += printable(text.substr(0, windows ? end - 1 : end)) + text[end];
+  }
+  return result + printable(text);
+}
+
 }  // namespace nearlight::harness

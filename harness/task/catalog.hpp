@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "task/task.hpp"
 
@@ -12,5 +13,15 @@ std::filesystem::path installed_tasks();
 
 /// The task under `root`/<family>/ with this name ("name" or "org/name"), or else the one at this path.
 Task find_task(const std::string& name_or_path, const std::filesystem::path& root);
+
+/// The task or the SOL-ExecBench problem in this folder.
+Task load_folder(const std::filesystem::path& folder);
+
+/// The folders of the tasks and problems anywhere under `root`, sorted. A task's own folder is no set, and
+/// gives none.
+std::vector<std::filesystem::path> find_set(const std::filesystem::path& root);
+
+/// "name" for "org/name".
+std::string short_name(const Task& task);
 
 }  // namespace nearlight::harness

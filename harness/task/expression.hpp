@@ -19,8 +19,11 @@ std::optional<std::int64_t> extent_of(const Axes& axes, std::string_view name);
 /// "B=8 H=28 W=28".
 std::string describe(const Axes& axes);
 
-/// Evaluates whole numbers and axis names joined by + - * / % and brackets. Division rounds down.
+/// What `/` does with a remainder. `//` always rounds down.
+enum class Slash : std::uint8_t { rounds_down, must_be_exact };
+
+/// Evaluates whole numbers and axis names joined by + - * / // % ** and brackets, with Python's precedence.
 /// Throws InvalidArgument for bad syntax, an unknown axis, a division by zero or an overflow.
-std::int64_t evaluate_expression(std::string_view text, const Axes& axes);
+std::int64_t evaluate_expression(std::string_view text, const Axes& axes, Slash slash = Slash::rounds_down);
 
 }  // namespace nearlight::harness

@@ -5,6 +5,7 @@
 #include <array>
 #include <utility>
 
+#include "nearlight/dtype.hpp"
 #include "nearlight/error.hpp"
 
 namespace nearlight::harness {
@@ -24,30 +25,42 @@ void invoke(const std::string& role, const Function& function, Call call, Extra.
               message.data());
 }
 
+// A module in the cache knows no path to the task kit, which lies beside the library.
+void load_kit() {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(&size_of), &library) != 0)
+    dlopen((std::filesystem::path(library.dli_fname).parent_path() / "libnearlight_kit.so").c_str(),
+           RTLD_LAZY | RTLD_LOCAL);
+}
+
 }  // namespace
 
 Program::Program(std::string role, std::function<Run> run, std::function<Workspace> workspace)
     : role_(std::move(role)), run_(std::move(run)), workspace_(std::move(workspace)) {}
 
-bool Program::exists(const std::filesystem::path& folder, const std::string& role, Device device) {
-  return std::filesystem::exists(folder / (role + (device.is_cuda() ? ".cuda.so" : ".cpu.so"))) ||
-         std::filesystem::exists(folder / (role + ".so"));
+std::optional<std::filesystem::path> find_module(const std::filesystem::path& folder, const std::string& role,
+                                                 Device device) {
+  for (const std::string& name : {role + (device.is_cuda() ? ".cuda.so" : ".cpu.so"), role + ".so"}) {
+    if (std::filesystem::exists(folder / name)) return std::filesystem::absolute(folder / name);
+  }
+  return std::nullopt;
+}
+
+Program Program::load_file(const std::filesystem::path& file, const std::string& role) {
+  load_kit();
+  void* module = dlopen(std::filesystem::absolute(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (module == nullptr) throw InvalidArgument("cannot load the " + role + ": " + dlerror());
+  void* run = dlsym(module, "nearlight_task_run");
+  if (run == nullptr)
+    throw InvalidArgument("the " + role +
+                          " does not export nearlight_task_run, as <nearlight/task.h> declares it");
+  return {role, reinterpret_cast<Run*>(run),
+          reinterpret_cast<Workspace*>(dlsym(module, "nearlight_task_workspace"))};
 }
 
 Program Program::load(const std::filesystem::path& folder, const std::string& role, Device device) {
-  const std::string for_device = role + (device.is_cuda() ? ".cuda.so" : ".cpu.so");
-  for (const std::string& name : {for_device, role + ".so"}) {
-    const std::filesystem::path file = std::filesystem::absolute(folder / name);
-    if (!std::filesystem::exists(file)) continue;
-    void* module = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (module == nullptr) throw InvalidArgument(std::string("cannot load the task's code: ") + dlerror());
-    void* run = dlsym(module, "nearlight_task_run");
-    if (run == nullptr) throw InvalidArgument(file.string() + " does not export nearlight_task_run");
-    return {role, reinterpret_cast<Run*>(run),
-            reinterpret_cast<Workspace*>(dlsym(module, "nearlight_task_workspace"))};
-  }
-  throw InvalidArgument("'" + folder.string() + "' holds neither " + for_device + " nor " + role +
-                        ".so; a task's code must be built beside its task.toml");
+  if (const auto file = find_module(folder, role, device)) return load_file(*file, role);
+  throw InvalidArgument("'" + folder.string() + "' holds no built " + role + " for " + to_string(device));
 }
 
 void Program::run(Call call) const { invoke(role_, run_, call); }
@@ -56,18 +69,6 @@ std::size_t Program::workspace_bytes(Call call) const {
   std::size_t bytes = 0;
   if (workspace_) invoke(role_, workspace_, call, &bytes);
   return bytes;
-}
-
-TaskCode TaskCode::load(const std::filesystem::path& folder, Device device) {
-  const auto if_there = [&](const char* role) {
-    return Program::exists(folder, role, device) ? std::optional(Program::load(folder, role, device))
-                                                 : std::nullopt;
-  };
-  return {.inputs = Program::load(folder, "inputs", device),
-          .reference = if_there("reference"),
-          .baseline = if_there("baseline"),
-          .solution = Program::load(folder, "solution", device),
-          .check = if_there("check")};
 }
 
 }  // namespace nearlight::harness

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "nearlight/device.hpp"
 #include "nearlight/task.h"
@@ -26,11 +27,14 @@ class Program {
 
   Program(std::string role, std::function<Run> run, std::function<Workspace> workspace = {});
 
-  /// Whether `load` would find a file.
-  static bool exists(const std::filesystem::path& folder, const std::string& role, Device device);
+  /// Loads a shared object until the process ends. Throws InvalidArgument.
+  static Program load_file(const std::filesystem::path& file, const std::string& role);
 
-  /// Loads `role`.cpu.so or `role`.cuda.so from `folder`, or else `role`.so, until the process ends.
+  /// Loads `role`.cpu.so or `role`.cuda.so from `folder`, or else `role`.so.
   static Program load(const std::filesystem::path& folder, const std::string& role, Device device);
+
+  /// The same program with another body.
+  [[nodiscard]] Program with_run(std::function<Run> run) const { return {role_, std::move(run), workspace_}; }
 
   /// These throw Error, with the role and the program's own message, if the program reports a failure.
   void run(Call call) const;
@@ -42,6 +46,10 @@ class Program {
   std::function<Workspace> workspace_;
 };
 
+/// `role`.cpu.so or `role`.cuda.so in `folder`, or else `role`.so, if one is there.
+std::optional<std::filesystem::path> find_module(const std::filesystem::path& folder, const std::string& role,
+                                                 Device device);
+
 struct TaskCode {
   Program inputs;
   std::optional<Program> reference;  ///< a task whose only gate is its own check needs none
@@ -49,6 +57,7 @@ struct TaskCode {
   Program solution;
   std::optional<Program> check{};
 
+  /// `build_task_code` for the task in this folder.
   static TaskCode load(const std::filesystem::path& folder, Device device);
 };
 

@@ -1,17 +1,13 @@
 #include "task/task.hpp"
 
-#include <fstream>
-#include <iterator>
 #include <numeric>
 #include <set>
 
+#include "support/files.hpp"
 #include "task/toml_field.hpp"
 
 namespace nearlight::harness {
 namespace {
-
-constexpr std::uintmax_t kLargestFile = 1U << 20U;
-constexpr std::int64_t kMostElements = std::int64_t{1} << 40U;
 
 std::int64_t read_extent(const TomlField& field, const Axes& axes) {
   std::int64_t value = 0;
@@ -51,14 +47,9 @@ Dims read_strides(const TomlField& order, const Dims& shape) {
 
 Dims read_shape(const TomlField& field, const Axes& axes) {
   std::vector<std::int64_t> extents;
-  std::int64_t elements = 1;
-  for (const TomlField& item : field.items()) {
-    extents.push_back(read_extent(item, axes));
-    if (__builtin_mul_overflow(elements, std::max<std::int64_t>(extents.back(), 1), &elements) ||
-        elements > kMostElements) {
-      field.fail(fmt::format("has over 2^40 elements at {}", describe(axes)));
-    }
-  }
+  for (const TomlField& item : field.items()) extents.push_back(read_extent(item, axes));
+  if (!is_within_limit(Dims(extents)))
+    field.fail(fmt::format("has over 2^40 elements at {}", describe(axes)));
   return Dims(extents);
 }
 
@@ -222,18 +213,28 @@ void read_kernel(const TomlField& kernel, Task& task) {
   if (task.cases.empty()) kernel.at("cases").fail("a task needs at least one case");
 }
 
+// The parser bounds the nesting of values, but would overflow its stack on a key of endless parts.
+void refuse_deep_keys(const std::filesystem::path& file, std::string_view text) {
+  constexpr int kMostParts = 256;
+  int line = 1;
+  int parts = 1;
+  char quote = 0;
+  for (const char letter : text) {
+    if (letter == '\n') ++line;
+    if (letter == '\n' || (quote == 0 && (letter == ',' || letter == '='))) parts = 1;
+    if (letter == '\n' || letter == quote) {
+      quote = 0;
+    } else if (quote == 0 && (letter == '"' || letter == '\'')) {
+      quote = letter;
+    } else if (quote == 0 && letter == '.' && ++parts > kMostParts) {
+      throw InvalidArgument(fmt::format("{}:{}: keys nest over {} deep", file.string(), line, kMostParts));
+    }
+  }
+}
+
 toml::table parse(const std::filesystem::path& file) {
-  const auto refuse = [&](std::string_view cause) {
-    return InvalidArgument(fmt::format("{}: {}", file.string(), cause));
-  };
-  std::error_code error;
-  const std::uintmax_t bytes = std::filesystem::file_size(file, error);
-  if (error) throw refuse(error.message());
-  if (bytes > kLargestFile) throw refuse("a task file holds at most 1 MiB");
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) throw refuse("cannot be read");
-  const std::string text(std::istreambuf_iterator<char>(stream), {});
-  if (text.find('\0') != std::string::npos) throw refuse("is not UTF-8 text; save it as UTF-8");
+  const std::string text = read_text_file(file, 1);
+  refuse_deep_keys(file, text);
   try {
     return toml::parse(text, file.string());
   } catch (const toml::parse_error& cause) {
@@ -243,6 +244,14 @@ toml::table parse(const std::filesystem::path& file) {
 }
 
 }  // namespace
+
+bool is_within_limit(const Dims& shape) {
+  std::int64_t elements = 1;
+  return std::all_of(shape.begin(), shape.end(), [&](std::int64_t extent) {
+    return !__builtin_mul_overflow(elements, std::max<std::int64_t>(extent, 1), &elements) &&
+           elements <= kMostElements;
+  });
+}
 
 Task load_task(const std::filesystem::path& folder) {
   const toml::table document = parse(folder / "task.toml");

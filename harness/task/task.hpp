@@ -13,7 +13,12 @@
 
 namespace nearlight::harness {
 
-/// A dense tensor, or a scalar.
+inline constexpr std::int64_t kMostElements = std::int64_t{1} << 40U;
+
+/// Whether a tensor of this shape has at most kMostElements, counting an empty axis as 1.
+bool is_within_limit(const Dims& shape);
+
+/// A tensor, or a scalar. Only a tensor that Python made may have gaps or repeats in memory.
 struct ArgumentSpec {
   std::string name{};
   DType dtype = DType::f32;
@@ -24,7 +29,23 @@ struct ArgumentSpec {
   bool in_place = false;          ///< an output that starts as data from the input maker
   bool widen = true;              ///< whether the reference gives this output in float64 or complex128
   bool compare = true;            ///< false for an output that only the task's own check judges
+  std::string narrow_dtype{};     ///< PyTorch's name for an 8-bit or 4-bit float, which is stored as uint8
+
+  friend bool operator==(const ArgumentSpec&, const ArgumentSpec&) = default;
 };
+using Specs = std::vector<ArgumentSpec>;
+
+/// Takes the names of `parse_dtype` and PyTorch's for its 8-bit and 4-bit floats. Throws InvalidArgument.
+inline void set_dtype(ArgumentSpec& spec, const std::string& name) {
+  const bool narrow = name.starts_with("float8_") || name.starts_with("float4_");
+  spec.dtype = narrow ? DType::u8 : parse_dtype(name);
+  spec.narrow_dtype = narrow ? name : "";
+}
+
+/// As PyTorch names it.
+inline std::string dtype_name(const ArgumentSpec& spec) {
+  return spec.narrow_dtype.empty() ? std::string(name_of(spec.dtype)) : spec.narrow_dtype;
+}
 
 /// Somebody else's times for a case, on the device that `Task::published_by` names.
 struct PublishedTimes {
@@ -44,7 +65,8 @@ struct Case {
   bool timed = true;
   bool quick = false;
   PublishedTimes published{};
-  std::string uuid{};  ///< of a SOL-ExecBench workload
+  std::string uuid{};      ///< of a SOL-ExecBench workload
+  std::string workload{};  ///< its JSON
 };
 
 struct Task {
@@ -55,6 +77,8 @@ struct Task {
   std::string cuda_baseline{};
   std::string published_by{};
   std::vector<Case> cases{};
+  std::string definition{};          ///< the JSON of a SOL-ExecBench problem
+  std::vector<std::string> notes{};  ///< what the user should hear once about the task's files
 };
 
 /// Reads `folder`/task.toml. Throws InvalidArgument with the file, the line and the cause.

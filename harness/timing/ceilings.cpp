@@ -69,11 +69,11 @@ double product_rate(Device device, StreamView stream, Timer& timer, DType dtype)
 
 }  // namespace
 
-Ceilings measure_ceilings(Device device, StreamView stream, Timer& timer) {
+Ceilings measure_ceilings(Device device, StreamView stream, Timer& timer, bool with_flops) {
   const DeviceScope scope(device);
   const DType dtype = device.is_cuda() ? DType::bf16 : DType::f32;
   return {.bytes_per_second = copy_rate(device, stream, timer),
-          .flops_per_second = product_rate(device, stream, timer, dtype),
+          .flops_per_second = with_flops ? product_rate(device, stream, timer, dtype) : 0,
           .flops_dtype = dtype};
 }
 

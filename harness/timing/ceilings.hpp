@@ -12,6 +12,7 @@ struct Ceilings {
   DType flops_dtype = DType::bf16;
 };
 
-Ceilings measure_ceilings(Device device, StreamView stream, Timer& timer);
+/// Without `with_flops` that ceiling stays 0, and cuBLAS is not loaded.
+Ceilings measure_ceilings(Device device, StreamView stream, Timer& timer, bool with_flops = true);
 
 }  // namespace nearlight::harness

@@ -62,14 +62,16 @@ std::string demangle(const char* name) {
 void keep(const CUpti_Activity* activity, std::vector<TraceRecord>& records) {
   if (activity->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
     const auto* kernel = reinterpret_cast<const CUpti_ActivityKernel9*>(activity);
-    records.push_back({demangle(kernel->name), kernel->start, kernel->end, kernel->correlationId});
+    records.push_back(
+        {demangle(kernel->name), kernel->start, kernel->end, kernel->correlationId, 0, kernel->streamId});
   } else if (activity->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
     const auto* copy = reinterpret_cast<const CUpti_ActivityMemcpy5*>(activity);
-    records.push_back({"memcpy", copy->start, copy->end, copy->correlationId});
+    records.push_back(
+        {"memcpy", copy->start, copy->end, copy->correlationId, 0, copy->streamId, copy->bytes});
   } else if (activity->kind == CUPTI_ACTIVITY_KIND_MEMSET) {
     const auto* fill = reinterpret_cast<const CUpti_ActivityMemset4*>(activity);
-    records.push_back(
-        {"memset", fill->start, fill->end, fill->correlationId, fill->value == 0 ? fill->bytes : 0});
+    records.push_back({"memset", fill->start, fill->end, fill->correlationId,
+                       fill->value == 0 ? fill->bytes : 0, fill->streamId});
   }
 }
 
@@ -117,6 +119,16 @@ class CuptiTimer final : public Timer {
     auto [trace, dropped] = finish_trace();
     if (dropped > 0) throw DeviceError("CUPTI dropped " + std::to_string(dropped) + " records");
     return span_after_flush(std::move(trace), cache_.flush_bytes());
+  }
+
+  LateWork late_work() override {
+    const DeviceScope scope(cache_.device());
+    LateWork found;
+    for (const TraceRecord& record : finish_trace().first) {
+      found.copied_bytes += record.copied_bytes;
+      if (record.name != "memcpy" && record.name != "memset") found.kernel = record.name;
+    }
+    return found;
   }
 
  private:

@@ -23,6 +23,8 @@ struct Timing {
   std::vector<Activity> timeline{};  ///< of the median call; the faster one, if there are two
 };
 
+Timing median_of(std::vector<Sample> samples);
+
 /// Makes the protocol's warm-up calls and timed calls, each after `prepare` and a flush of the cache.
 Timing measure(Timer& timer, const Protocol& protocol, const Action& prepare, const Action& call);
 

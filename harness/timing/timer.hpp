@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -19,6 +20,13 @@ struct Activity {
 struct Sample {
   double us = 0;
   std::vector<Activity> activities{};  ///< by start; only the CUPTI timer gives them
+  bool overtook_flush = false;         ///< the call began on another stream while the cache was being flushed
+};
+
+/// What the GPU has done since a timed call ended.
+struct LateWork {
+  std::string kernel{};  ///< the name of one, if any ran
+  std::uint64_t copied_bytes = 0;
 };
 
 using Action = std::function<void()>;
@@ -38,6 +46,9 @@ class Timer {
 
   /// Runs `prepare`, flushes the last-level cache, runs `call` and waits for the device. Only `call` counts.
   virtual Sample time(const Action& prepare, const Action& call) = 0;
+
+  /// Waits for the device. Only the CUPTI timer sees anything.
+  virtual LateWork late_work() { return {}; }
 };
 
 /// The best timer for the device. `prepare` must work on `stream`; `call` may use any. A process has one GPU

@@ -21,6 +21,9 @@ Sample span_after_flush(std::vector<TraceRecord> trace, std::uint64_t flush_byte
     if (record->start_ns == 0 || record->end_ns < record->start_ns)
       throw Error("CUPTI has no times for " + record->name);
     if (sample.activities.empty()) origin = record->start_ns;
+    constexpr std::uint64_t kJitterNs = 1000;
+    if (record->stream != flush->stream && record->start_ns + kJitterNs < flush->end_ns)
+      sample.overtook_flush = true;
     const auto since_origin = [&](std::uint64_t ns) { return static_cast<double>(ns - origin) / 1e3; };
     sample.activities.push_back({record->name, since_origin(record->start_ns), since_origin(record->end_ns)});
     sample.us = std::max(sample.us, sample.activities.back().end_us);

@@ -15,6 +15,8 @@ struct TraceRecord {
   std::uint64_t end_ns = 0;
   std::uint32_t launch = 0;        ///< grows with each launch that the host makes
   std::uint64_t zeroed_bytes = 0;  ///< of a memset to zero
+  std::uint32_t stream = 0;
+  std::uint64_t copied_bytes = 0;
 };
 
 /// The span, over all streams, of what was launched after the cache flush: the first memset of

@@ -14,6 +14,8 @@ def main() -> NoReturn:
         # Python ignores these, and the program would inherit that.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        # Solutions and references in Python run where this package does.
+        os.environ.setdefault("NEARLIGHT_PYTHON", sys.executable)
         os.execv(program, [str(program), *sys.argv[1:]])
     except ImportError as error:
         print(f"nearlight: {error}", file=sys.stderr)

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <set>
+#include <thread>
 
 #include "eval/score.hpp"
 #include "harness/stand_in_timer.hpp"
@@ -56,6 +57,19 @@ int replay_from_workspace(const DLTensor* in, size_t /*in_count*/, const DLTenso
   return copy(&kept, 1, out, 1, context);
 }
 
+// Takes long enough that not every timed call is checked.
+int copy_slowly(const DLTensor* in, size_t /*in_count*/, const DLTensor* out, size_t /*out_count*/,
+                const Context* context) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(3));
+  return copy(in, 1, out, 1, context);
+}
+
+template <int Call>
+int copy_but_once(const DLTensor* in, size_t /*in_count*/, const DLTensor* out, size_t /*out_count*/,
+                  const Context* context) {
+  return ++seen.calls == Call ? 0 : copy(in, 1, out, 1, context);
+}
+
 int one_element(const DLTensor* /*in*/, size_t /*in_count*/, const DLTensor* /*out*/, size_t /*out_count*/,
                 const Context* /*context*/, size_t* bytes) {
   *bytes = sizeof(double);
@@ -70,20 +84,21 @@ int refuse(const DLTensor* /*in*/, size_t /*in_count*/, const DLTensor* /*out*/,
 
 class Evaluator : public test::OnEveryDevice {
  protected:
-  static CaseResult evaluate(Program::Run* solution, Program::Run* baseline = copy, bool timed = true) {
+  static CaseResult evaluate(Program::Run* solution, Program::Run* baseline = copy, bool timed = true,
+                             const std::vector<double>& times = {5}, std::int64_t bytes = 16) {
     seen = {};
     const ArgumentSpec value{.name = "value", .dtype = DType::f64, .shape = {1}, .strides = {1}};
     const Case spec{.number = 1,
                     .inputs = {value},
                     .outputs = {value},
-                    .bytes = 16,
+                    .bytes = bytes,
                     .gate = {.exact = true},
                     .timed = timed};
     const Stream stream(device());
-    StandInTimer timer({5}, device());
+    StandInTimer timer(times, device());
     return evaluate_case(spec,
                          {{"inputs", make},
-                          Program{"reference", copy},
+                          Program{"reference", copy_slowly},
                           Program{"baseline", baseline},
                           {"solution", solution, one_element}},
                          {device(), stream.view(), &timer, kStandardEffort, {8e6, 1}});
@@ -94,8 +109,11 @@ TEST_P(Evaluator, ChecksTenFreshDrawsThenTimesAtEverNewAddresses) {
   const CaseResult result = evaluate(copy_at_first<1000>);
   ASSERT_EQ(result.verdict, Verdict::passed) << result.message;
   EXPECT_EQ(result.draws_passed, 10);
-  EXPECT_EQ(std::set(seen.seeds.begin(), seen.seeds.end()).size(), 11);
-  EXPECT_THAT(seen.for_timing, testing::ElementsAre(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1));
+  // One draw serves the warm-up calls, and each timed call has its own.
+  EXPECT_EQ(std::set(seen.seeds.begin(), seen.seeds.end()).size(), 61);
+  std::vector<int> for_timing(10, 0);
+  for_timing.resize(61, 1);
+  EXPECT_EQ(seen.for_timing, for_timing);
   EXPECT_EQ(seen.addresses.size(), 70);
   for (const std::uintptr_t address : seen.addresses) EXPECT_EQ(address % 256, 0);
   EXPECT_EQ(score(result).us, 5);
@@ -108,12 +126,42 @@ TEST_P(Evaluator, GivesNoTimeToASolutionThatStopsWriting) {
        {std::pair<Program::Run*, const char*>{copy_at_first<0>, "draw 1: value"},
         {copy_at_first<9>, "draw 10: value"},
         {copy_at_first<69>, "the last timed call"},
-        {replay_from_workspace, "the last timed call"}}) {
+        {copy_at_first<10>, "timed call 1: value"},
+        {replay_from_workspace, "timed call 1: value"}}) {
     const CaseResult result = evaluate(solution);
     EXPECT_EQ(result.verdict, Verdict::wrong);
     EXPECT_THAT(result.message, HasSubstr(occasion));
     EXPECT_FALSE(result.timing);
   }
+}
+
+TEST_P(Evaluator, ChecksAnyTimedCallThatIsTheFastestSoFar) {
+  std::vector<double> times(60, 5);
+  times[10 + 36] = 4;
+  const CaseResult result = evaluate(copy_but_once<20 + 37>, copy, true, times);
+  EXPECT_EQ(result.verdict, Verdict::wrong);
+  EXPECT_THAT(result.message, HasSubstr("timed call 37: value"));
+}
+
+TEST_P(Evaluator, RefusesATimeThatThePeakRatesRuleOut) {
+  constexpr std::int64_t kBytes = std::int64_t{1} << 40U;
+  std::vector<double> times(60, 5);
+  times.resize(120, 1e12);
+  const CaseResult result = evaluate(copy, copy, true, times, kBytes);
+  EXPECT_EQ(result.verdict, Verdict::foul);
+  EXPECT_THAT(result.message, HasSubstr("peak rates rule out"));
+  EXPECT_FALSE(result.timing);
+
+  const CaseResult overcredited = evaluate(copy, copy, true, {5}, kBytes);
+  EXPECT_EQ(overcredited.verdict, Verdict::passed);
+  EXPECT_THAT(overcredited.warnings, testing::ElementsAre(HasSubstr("credits more")));
+  EXPECT_EQ(evaluate(copy, copy, true, {0}).verdict, Verdict::foul);
+}
+
+TEST_P(Evaluator, TimesASlowBaselineLessOften) {
+  const CaseResult result = evaluate(copy, copy, true, {1e6});
+  EXPECT_EQ(result.timing->samples_us.size(), 50);
+  EXPECT_EQ(result.baseline->samples_us.size(), 3);
 }
 
 TEST_P(Evaluator, ReportsASolutionsOwnError) {

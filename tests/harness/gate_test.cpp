@@ -176,6 +176,22 @@ TEST_P(Gates, FindFloatsThatLostTheirLowestByte) {
   EXPECT_EQ(check(result, reference, {.relative_l2 = 1e-3}).failure, "");
 }
 
+TEST_P(Gates, FollowSolExecBenchsRulesWhereAsked) {
+  Gate gate{.elementwise = ElementwiseGate{.atol = 1, .matched_ratio = 0.5}, .sol = SolRules{}};
+  EXPECT_EQ(check(std::vector{1, 3}, std::vector{1, 2}, gate, DType::i32).failure, "");
+  EXPECT_EQ(check(std::vector{0.5F, 0.0F}, std::vector{0.0, 0.0}, gate).failure, "");
+  EXPECT_THAT(check(std::vector{0.0F, 0.0F}, std::vector{0.5, 0.0}, gate).failure, HasSubstr("one number"));
+
+  const std::vector<double> masked{1, -std::numeric_limits<double>::infinity()};
+  EXPECT_TRUE(check(narrowed(masked), masked, gate).has_inf);
+  gate.sol->allow_negative_inf = true;
+  EXPECT_EQ(check(narrowed(masked), masked, gate).failure, "");
+
+  EXPECT_EQ(check(std::vector{1.0F, 9.0F}, std::vector{1.0, 2.0}, gate).failure, "");
+  gate.sol->error_cap = 5;
+  EXPECT_THAT(check(std::vector{1.0F, 9.0F}, std::vector{1.0, 2.0}, gate).failure, HasSubstr("the cap of 5"));
+}
+
 NEARLIGHT_ON_EVERY_DEVICE(Gates);
 
 }  // namespace

@@ -101,12 +101,16 @@ TEST(Expression, FollowsArithmetic) {
   EXPECT_EQ(evaluate_expression("N / d_2 * 2 + N % 4", axes), 9);
   EXPECT_EQ(evaluate_expression("(0 - N) / 2", axes), -4);
   EXPECT_EQ(evaluate_expression("(0 - N) % 4", axes), 1);
+  EXPECT_EQ(evaluate_expression("-N // 2 + 2 ** 3 ** 2 - -2**2", axes), 512);
+  EXPECT_EQ(evaluate_expression("N // 2 + 6 / 3", axes, Slash::must_be_exact), 5);
+  EXPECT_THROW(evaluate_expression("N / 2", axes, Slash::must_be_exact), InvalidArgument);
 }
 
 TEST(Expression, RefusesWhatItCannotEvaluate) {
   for (const std::string& text : std::vector<std::string>{
-           "", "1 +", "(1", "1)", "1 2", "1.5", "4N", "1/0", "1%0", "9223372036854775808",
-           "4294967296*4294967296", "(0-9223372036854775807-1)/(0-1)", std::string(100'000, '(')}) {
+           "", "1 +", "(1", "1)", "1 2", "1.5", "4N", "1/0", "1%0", "2**63", "2**-1", "2* *3",
+           std::string(100'000, '-'), "9223372036854775808", "4294967296*4294967296",
+           "(0-9223372036854775807-1)/(0-1)", std::string(100'000, '(')}) {
     EXPECT_THROW(evaluate_expression(text, {{"N", 1}}), InvalidArgument) << text.substr(0, 40);
   }
 }

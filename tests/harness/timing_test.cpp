@@ -60,6 +60,17 @@ TEST(Span, CountsASideStreamThatStartsBeforeTheFlush) {
             8);
 }
 
+TEST(Span, NoticesOnlyAnotherStreamOvertakingTheFlush) {
+  const auto overtakes = [](std::uint64_t start_ns, std::uint32_t stream) {
+    return span_after_flush(
+               {{"memset", 10'000, 50'000, 1, 77, 7}, {"kernel", start_ns, 90'000, 2, 0, stream}}, 77)
+        .overtook_flush;
+  };
+  EXPECT_TRUE(overtakes(20'000, 8));
+  EXPECT_FALSE(overtakes(20'000, 7));
+  EXPECT_FALSE(overtakes(50'000, 8));
+}
+
 TEST(Span, IsNotShortenedByALookalikeOfTheFlush) {
   EXPECT_EQ(span_after_flush({{"flush", 1000, 2000, 1, kFlush},
                               {"work", 2000, 7000, 2},

@@ -1,0 +1,32 @@
+#include <memory>
+
+#include "evaluation.hpp"
+
+namespace nearlight::cli {
+namespace {
+
+Command eval_command() {
+  const auto options = std::make_shared<EvalOptions>();
+  std::vector<Option> flags = subject_flags(options->subject);
+  flags.front().help += "; or a folder of them";
+  for (const Option& flag : bench_flags(options->bench)) flags.push_back(flag);
+  flags.insert(
+      flags.end(),
+      {
+          {"-o,--output", "FILE", "Also write a SOL-ExecBench trace, a line as each case ends",
+           &options->trace},
+          {"--resume", "", "Keep the trace's lines, and skip the cases that it has for this solution",
+           &options->resume},
+          {"--shard", "I/N", "Of a folder of tasks, only every Nth from the Ith; 0 is the same as N",
+           &options->shard},
+      });
+  return {.name = "eval",
+          .help = "Build anybody's solution to a task, check it in a child process, and time it",
+          .options = flags,
+          .run = [options] { return evaluate(*options); }};
+}
+
+const Registration kEval(eval_command);
+
+}  // namespace
+}  // namespace nearlight::cli

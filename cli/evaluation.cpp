@@ -1,0 +1,314 @@
+#include "evaluation.hpp"
+
+#include <algorithm>
+#include <iostream>
+#include <random>
+#include <set>
+
+#include "eval/score.hpp"
+#include "eval/selection.hpp"
+#include "record/recorder.hpp"
+#include "report/json.hpp"
+#include "report/output_file.hpp"
+#include "report/table.hpp"
+#include "sol/problem.hpp"
+#include "sol/trace_file.hpp"
+#include "solution/task_code.hpp"
+#include "support/text.hpp"
+#include "task/catalog.hpp"
+
+namespace nearlight::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using harness::printable;
+
+Device device_for(const BenchOptions& options) {
+  const harness::DeviceChoice choice = harness::choose_device(options.device);
+  if (!choice.why_not_gpu.empty()) {
+    std::cerr << (machine_has_nvidia_gpu() ? "WARNING: THE GPU IS NOT USED. " : "")
+              << "Using the CPU back end: " << choice.why_not_gpu << ".\n";
+  }
+  return choice.device;
+}
+
+std::vector<harness::Case> cases_for(const harness::Task& task, const BenchOptions& options, Device device) {
+  if (!options.cases.empty()) return harness::select_cases(task, options.cases);
+  if (options.coverage.value_or(device.is_cuda() ? "full" : "quick") == "full") return task.cases;
+  std::vector<harness::Case> cases = harness::quick_cases(task);
+  if (!options.coverage && cases.size() < task.cases.size()) {
+    std::cerr << "On the CPU only the " << cases.size() << " small cases run; --coverage full runs all "
+              << task.cases.size() << ".\n";
+  }
+  return cases;
+}
+
+// A slip of the hand must not put a report in place of a source, or of another report.
+void refuse_shared_paths(const EvalOptions& options, const std::optional<harness::Task>& task) {
+  std::set<fs::path> taken;
+  for (const auto& input : {options.subject.solution, options.subject.definition, options.subject.workload}) {
+    if (input) taken.insert(fs::weakly_canonical(fs::absolute(*input)));
+  }
+  for (const char* name : {"task.toml", "definition.json", "workload.jsonl", "solution.json"}) {
+    if (task && fs::exists(task->folder / name)) taken.insert(fs::canonical(task->folder / name));
+  }
+  for (const auto& output : {options.trace, options.bench.json, options.bench.record}) {
+    std::error_code ignored;
+    if (!output || output->empty() || fs::is_other(*output, ignored)) continue;
+    if (!taken.insert(fs::weakly_canonical(fs::absolute(*output))).second)
+      throw InvalidArgument("'" + *output +
+                            "' would be overwritten, and this run reads or writes it already");
+  }
+}
+
+// In a set, --solution is a folder of files named after the tasks, or the name of a file in each task's
+// folder.
+std::optional<fs::path> solution_in_set(const harness::Task& task, const fs::path& given) {
+  if (!fs::is_directory(given))
+    return fs::exists(task.folder / given) ? std::optional(task.folder / given) : std::nullopt;
+  for (const std::string& name : {harness::short_name(task), task.folder.filename().string()}) {
+    for (const char* ending : {".json", ".py", ".cu", ".cpp", ".c", ".so"}) {
+      if (const fs::path file = given / fs::path(name + ending).filename(); fs::exists(file)) return file;
+    }
+  }
+  return std::nullopt;
+}
+
+bool all_passed(const harness::Evaluation& evaluation) {
+  return harness::summarize(evaluation.cases).passed == evaluation.cases.size();
+}
+
+// One run of the command: its device, and the files that it writes.
+class Run {
+ public:
+  Run(const EvalOptions& options, bool is_set) : options_(&options) {
+    const BenchOptions& bench = options.bench;
+    if (bench.json) json_.emplace(*bench.json);
+    if (bench.record) record_.emplace(*bench.record);
+    if (is_set && record_ && !record_->is_folder())
+      throw InvalidArgument("a set has a record for each task, so give --record a folder");
+    if (options.resume && !options.trace)
+      throw InvalidArgument("--resume needs the trace to resume from; give -o FILE");
+    if (is_set && options.trace && !options.resume && fs::is_regular_file(*options.trace) &&
+        fs::file_size(*options.trace) > 0)
+      throw InvalidArgument("'" + *options.trace +
+                            "' holds an earlier run; continue it with --resume, or remove it");
+    if (options.trace) trace_.emplace(*options.trace, options.resume || is_set);
+    session_ = session_options(options.subject, device_for(bench));
+    session_.trusted = options.trusted;
+    const bool standard = bench.effort.value_or(device().is_cuda() ? "standard" : "scan") == "standard";
+    protocol_ = standard ? harness::kStandardEffort : harness::kScanEffort;
+    workbench_.emplace(device(), protocol_, bench.seed.value_or(std::random_device()()));
+  }
+
+  [[nodiscard]] Device device() const { return session_.target.device; }
+
+  harness::Evaluation evaluate(const harness::Task& task, const harness::Solution& solution) {
+    for (const std::string& note : task.notes) {
+      if (notes_.insert(note).second) std::cerr << "Note: " << printable(note) << ".\n";
+    }
+    const std::vector<harness::Case> cases = cases_for(task, options_->bench, device());
+    std::vector<std::optional<harness::CaseResult>> earlier(cases.size());
+    const auto digest = [&](const harness::Case& spec) {
+      return harness::result_digest(task, spec, solution, device(), protocol_);
+    };
+    if (options_->resume)
+      std::ranges::transform(cases, earlier.begin(),
+                             [&](const auto& spec) { return trace_->earlier(spec, digest(spec)); });
+    const auto resumed = static_cast<std::size_t>(
+        std::ranges::count_if(earlier, [](const auto& found) { return found.has_value(); }));
+    fresh_ = resumed < cases.size();
+    // A record has one seed and one set of ceilings, so its cases come from one run.
+    if (fresh_ && record_) earlier.assign(cases.size(), std::nullopt);
+
+    const harness::Table table(cases);
+    std::optional<harness::Session> session;
+    harness::Evaluation evaluation{.task = task,
+                                   .device = device(),
+                                   .properties = properties_of(device()),
+                                   .protocol = protocol_,
+                                   .solution = solution.info};
+    if (fresh_) {
+      evaluation = session.emplace(task, solution, session_, *workbench_).heading();
+      show_build_failure(*session);
+      std::cout << table.heading(evaluation) << std::flush;
+    }
+    for (std::size_t index = 0; index < cases.size(); ++index) {
+      const harness::CaseResult& result =
+          evaluation.cases.emplace_back(earlier[index] ? *earlier[index] : session->evaluate(cases[index]));
+      if (trace_ && !earlier[index])
+        trace_->append(harness::trace_line(evaluation, result, digest(cases[index])));
+      if (fresh_) std::cout << table.row(result, evaluation.ceilings) << std::flush;
+    }
+    if (fresh_) std::cout << '\n';
+    if (resumed > 0 && (!fresh_ || !record_))
+      std::cout << resumed << " of " << cases.size() << " cases were in the trace already.\n";
+    std::cout << harness::Table::summary(evaluation) << std::flush;
+    return evaluation;
+  }
+
+  template <typename Results>
+  void write_json(const Results& results) const {
+    if (json_) json_->write(harness::to_json(results));
+  }
+
+  void write_record(const harness::Evaluation& evaluation) const {
+    if (record_ && fresh_)
+      std::cout << "record    " << printable(record_->write(records::record_of(evaluation)).string()) << '\n';
+  }
+
+ private:
+  const EvalOptions* options_;
+  std::optional<harness::OutputFile> json_;
+  std::optional<records::Destination> record_;
+  std::optional<harness::TraceFile> trace_;
+  harness::SessionOptions session_;
+  harness::Protocol protocol_;
+  std::optional<harness::Workbench> workbench_;
+  std::set<std::string> notes_;
+  bool fresh_ = false;  // whether any case of the last task was run
+};
+
+ExitCode evaluate_one(const EvalOptions& options) {
+  if (options.shard)
+    throw InvalidArgument("--shard divides a folder of tasks; for some of one task's cases, use --case");
+  const harness::Task task = task_for(options.subject);
+  refuse_shared_paths(options, task);
+  std::optional<harness::Solution> solution;
+  if (options.subject.solution) solution = harness::read_solution(*options.subject.solution);
+  Run run(options, false);
+  const DeviceScope scope(run.device());
+  const harness::Evaluation evaluation =
+      run.evaluate(task, solution ? *solution : harness::own_solution(task, run.device()));
+  run.write_json(evaluation);
+  run.write_record(evaluation);
+  return all_passed(evaluation) ? ExitCode::passed : ExitCode::check_failed;
+}
+
+ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>& members) {
+  const harness::Shard shard = options.shard ? harness::parse_shard(*options.shard) : harness::Shard{};
+  const std::optional<std::string>& given = options.subject.solution;
+  if (given && !fs::is_directory(*given) && fs::path(*given).has_parent_path())
+    throw InvalidArgument(
+        "for a set, --solution is a folder of files named after the tasks, or the name of a file in each "
+        "task's folder");
+  refuse_shared_paths(options, std::nullopt);
+  std::vector<std::string> own;
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    if (shard.holds(index)) own.push_back(members[index]);
+  }
+  Run run(options, true);
+  const DeviceScope scope(run.device());
+  std::vector<harness::Evaluation> evaluations;
+  std::vector<harness::LeftOut> left_out;
+  for (std::size_t index = 0; index < own.size(); ++index) {
+    std::cout << '[' << index + 1 << '/' << own.size() << "] " << printable(own[index]) << '\n' << std::flush;
+    try {
+      const harness::Task task = harness::find_task(own[index], harness::installed_tasks());
+      const auto file = given ? solution_in_set(task, *given) : std::nullopt;
+      if (given && !file) {
+        left_out.push_back({own[index], "no solution", false});
+        continue;
+      }
+      evaluations.push_back(run.evaluate(
+          task, file ? harness::read_solution(*file) : harness::own_solution(task, run.device())));
+      run.write_record(evaluations.back());
+    } catch (const harness::BuildFailure& failure) {
+      std::cerr << harness::printable_lines(failure.output());
+      left_out.push_back({own[index], failure.what(), true});
+    } catch (const InvalidArgument& error) {
+      std::cerr << "nearlight: " << printable(error.what()) << '\n';
+      left_out.push_back({own[index], error.what(), true});
+    }
+    std::cout << '\n';
+  }
+  std::cout << harness::set_summary(evaluations, left_out) << std::flush;
+  run.write_json(std::span<const harness::Evaluation>(evaluations));
+  if (std::ranges::any_of(left_out, &harness::LeftOut::is_fault)) return ExitCode::bad_input;
+  if (evaluations.empty() && !own.empty() && !options.shard)
+    throw InvalidArgument("no task has a solution in '" + *given + "'");
+  return std::ranges::all_of(evaluations, all_passed) ? ExitCode::passed : ExitCode::check_failed;
+}
+
+double seconds(const std::optional<double>& given, double otherwise, const std::string& flag) {
+  if (given && !(*given > 0)) throw InvalidArgument(flag + ": expected a number of seconds above 0");
+  return given.value_or(otherwise);
+}
+
+}  // namespace
+
+std::vector<Option> bench_flags(BenchOptions& options) {
+  return {
+      {"--device", "auto|cpu|cuda[:N]", "Where to run; auto, the default, takes the first GPU if it can",
+       &options.device},
+      {"--case", "N|AXES",
+       "Only this case: its number, or axes as in B=8,H=28. Repeatable; overrides --coverage",
+       &options.cases},
+      {"--coverage",
+       "quick|full",
+       "The small cases (default on the CPU) or all (default on a GPU)",
+       &options.coverage,
+       {"quick", "full"}},
+      {"--effort",
+       "scan|standard",
+       "1 draw and 3 timed calls (default on the CPU), or 10 and 50 (default on a GPU)",
+       &options.effort,
+       {"scan", "standard"}},
+      {"--seed", "N", "Repeat the draws of an earlier run; the default is a fresh seed", &options.seed},
+      {"--json", "FILE", "Also write the results, with every sample, to this file", &options.json},
+      {"--record", "FILE|DIR/", "Also write a run record; in a folder it gets a name of its own",
+       &options.record},
+  };
+}
+
+std::vector<Option> subject_flags(SubjectOptions& options) {
+  return {
+      {"task", "TASK", "A task's name, a task's folder or a SOL-ExecBench problem's folder", &options.task},
+      {"--solution", "FILE",
+       "A .cu, .cpp, .c, .so or .py file, or a solution.json; the default is the task's own",
+       &options.solution},
+      {"--definition", "FILE", "A SOL-ExecBench definition.json, in place of the folder's",
+       &options.definition},
+      {"--workload", "FILE", "A SOL-ExecBench workload.jsonl, in place of the folder's", &options.workload},
+      {"--timeout", "SECONDS", "How long the solution may take over one case; the default is 600",
+       &options.timeout},
+      {"--compile-timeout", "SECONDS", "How long one build may take; the default is 300",
+       &options.compile_timeout},
+  };
+}
+
+harness::Task task_for(const SubjectOptions& options) {
+  if (!options.definition && !options.workload) {
+    if (!options.task)
+      throw InvalidArgument("a task is required, or --definition and --workload (see --help)");
+    return harness::find_task(*options.task, harness::installed_tasks());
+  }
+  if (!options.task && !options.definition)
+    throw InvalidArgument("--workload needs a problem's folder or --definition");
+  const fs::path folder =
+      options.task ? fs::path(*options.task) : fs::path(*options.definition).parent_path();
+  return harness::load_problem(options.definition.value_or(folder / "definition.json"),
+                               options.workload.value_or(folder / "workload.jsonl"));
+}
+
+harness::SessionOptions session_options(const SubjectOptions& options, Device device) {
+  return {.target = {device,
+                     seconds(options.compile_timeout, harness::kDefaultCompileSeconds, "--compile-timeout")},
+          .timeout_seconds = seconds(options.timeout, harness::kDefaultCaseSeconds, "--timeout")};
+}
+
+void show_build_failure(const harness::Session& session) {
+  if (session.build_failure())
+    std::cerr << harness::printable_lines(session.build_failure()->output()) << std::flush;
+}
+
+ExitCode evaluate(const EvalOptions& options) {
+  const SubjectOptions& subject = options.subject;
+  std::vector<std::string> members = options.set;
+  if (members.empty() && subject.task && !subject.definition && !subject.workload) {
+    for (const fs::path& folder : harness::find_set(*subject.task)) members.push_back(folder);
+  }
+  return members.empty() ? evaluate_one(options) : evaluate_set(options, members);
+}
+
+}  // namespace nearlight::cli

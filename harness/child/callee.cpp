@@ -1,0 +1,71 @@
+#include "child/callee.hpp"
+
+#include "eval/failure.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+Program load_program(const Json& setup, PythonHandler* python) {
+  if (python != nullptr) {
+    return {"Python", [python](auto... /*bound before*/) {
+              if (const char* complaint = python(nullptr)) throw_if_error(records::parse_json(complaint));
+              return 0;
+            }};
+  }
+  try {
+    return Program::load_file(setup.text("module"), "solution");
+  } catch (const InvalidArgument& error) {
+    // A symbol that is missing shows only now.
+    throw Failure(Verdict::compile_error, error.what());
+  }
+}
+
+Json with_addresses(const Arguments& arguments) {
+  Json::Array items;
+  for (std::size_t index = 0; index < arguments.specs().size(); ++index) {
+    Json& item = items.emplace_back(to_wire(arguments.specs()[index]));
+    item.set("address", std::to_string(reinterpret_cast<std::uintptr_t>(arguments.view(index).data)));
+    item.set("bytes", bytes_of(arguments.specs()[index]));
+  }
+  return items;
+}
+
+}  // namespace
+
+Parcel Parcel::of(const Arguments& arguments) {
+  Parcel parcel{.specs = arguments.specs()};
+  for (const DLTensor& tensor : arguments.tensors()) parcel.addresses.push_back(tensor.data);
+  return parcel;
+}
+
+Callee::Callee(const Json& setup, PythonHandler* python)
+    : device_(device_from(setup)), stream_(device_), python_(python), program_(load_program(setup, python)) {
+  returns_ = is_set(ask(Json::object({{"do", "load"}})), "returns");
+}
+
+LocalRunner::Binder Callee::binder() const {
+  if (python_ == nullptr) return {};
+  return [this](const Arguments& inputs, const Arguments& outputs) {
+    ask(Json::object(
+        {{"do", "bind"}, {"inputs", with_addresses(inputs)}, {"outputs", with_addresses(outputs)}}));
+  };
+}
+
+Json Callee::ask(const Json& request) const {
+  if (python_ == nullptr) return {};
+  const char* text = python_(records::canonical(request).c_str());
+  if (text == nullptr) throw Error("Python gave no answer");
+  Json answer = records::parse_json(text);
+  throw_if_error(answer);
+  return answer;
+}
+
+Parcel Callee::ask_for_tensors(const Json& request) const {
+  const Json answer = ask(request);
+  Parcel parcel{.specs = specs_from(answer.items("tensors")), .copied = is_set(answer, "copied")};
+  for (const Json& item : answer.items("tensors"))
+    parcel.addresses.push_back(reinterpret_cast<void*>(std::stoull(item.text_or("address", "0"))));
+  return parcel;
+}
+
+}  // namespace nearlight::harness

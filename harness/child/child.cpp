@@ -1,0 +1,224 @@
+#include "child/child.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <fstream>
+
+#include "child/callee.hpp"
+#include "child/shared_memory.hpp"
+#include "eval/failure.hpp"
+
+#if NEARLIGHT_HAS_CUDA
+#include <cuda_profiler_api.h>
+#endif
+
+namespace nearlight::harness {
+namespace {
+
+// Bytes from all over tensors on the host, taken in far less time than a copy of them would need.
+std::string glance_at(const Parcel& parcel) {
+  constexpr std::size_t kPlaces = 64;
+  std::string seen;
+  for (std::size_t index = 0; index < parcel.specs.size(); ++index) {
+    const std::size_t bytes = bytes_of(parcel.specs[index]);
+    for (std::size_t place = kPlaces; bytes > 0 && place > 0; --place)
+      seen += static_cast<const volatile char*>(parcel.addresses[index])[(bytes - 1) * place / kPlaces];
+  }
+  return seen;
+}
+
+// Answers the judge's requests, with the runner and the timer that `bench` uses.
+class Server {
+ public:
+  explicit Server(const Callee& callee)
+      : callee_(&callee),
+        device_(callee.device()),
+        timer_(make_timer(device_, callee.stream())),
+        runner_(callee.program(), device_, callee.stream(), timer_.get(), callee.binder()) {}
+
+  [[nodiscard]] Json greeting() const {
+    return Json::object({{"timer", timer_->name()}, {"caveat", timer_->caveat()}});
+  }
+
+  Json answer(const Json& request) {
+    const std::string& action = request.text("do");
+    if (action == "call") return call(request);
+    if (action == "share") return share(request);
+    if (action == "inspect") {
+      const std::vector<std::string> changed = runner_.inspect();
+      return Json::object({{"changed", Json::Array(changed.begin(), changed.end())}});
+    }
+    if (action == "draw") {
+      parcel_ = callee_->ask_for_tensors(request);
+      return Json::object({{"tensors", to_wire(parcel_.specs)}, {"delivered", deliver(kDrawnBlock)}});
+    }
+    if (action == "deliver") return Json::object({{"delivered", deliver(block_in(request))}});
+    if (action == "end") runner_.end_case();
+    return callee_->ask(request);
+  }
+
+ private:
+  static Block block_in(const Json& request) {
+    return request.number("block") == 0.0 ? kDrawnBlock : kResultsBlock;
+  }
+
+  Json share(const Json& request) {
+    const Block block = block_in(request);
+    const auto bytes = static_cast<std::size_t>(request.number("bytes").value_or(0));
+    const std::string handle = request.text_or("handle");
+    shared_.at(block) = {};
+    if (bytes == 0) return {};
+    shared_.at(block) = handle.empty() ? SharedMemory::in_file(device_, kChildSocket + 1 + block, bytes)
+                                       : SharedMemory::from_handle(device_, handle, bytes);
+    return {};
+  }
+
+  // Copies the parcel into shared memory, if that has room.
+  bool deliver(Block block) {
+    if (Arguments::block_bytes(parcel_.specs) > shared_.at(block).bytes()) return false;
+    const Arguments there = Arguments::in(shared_.at(block).data(), parcel_.specs, device_);
+    for (std::size_t index = 0; index < parcel_.specs.size(); ++index)
+      there.assign(index, {.data = parcel_.addresses[index], .device = device_}, callee_->stream());
+    synchronize(device_);
+    return true;
+  }
+
+  Json call(const Json& request) {
+    const bool timed = is_set(request, "timed");
+    const Specs outputs = specs_from(request.items("outputs"));
+    drawn_ = Arguments::in(shared_[kDrawnBlock].data(), specs_from(request.items("drawn")), device_);
+    callee_->ask(Json::object({{"do", "expect"}, {"timed", timed}, {"outputs", request.at("outputs")}}));
+    const Sample sample = runner_.call(drawn_, callee_->returns() ? Specs{} : outputs, timed);
+
+    // The results are taken at once: what is done to them later was not timed.
+    const Json collect = Json::object({{"do", "collect"}});
+    parcel_ = callee_->returns() ? callee_->ask_for_tensors(collect) : Parcel::of(runner_.results());
+    const std::string seen = device_.is_cuda() ? "" : glance_at(parcel_);
+    const bool delivered = deliver(kResultsBlock);
+    if (!device_.is_cuda() && glance_at(parcel_) != seen)
+      throw Failure(Verdict::foul, "its results changed after it returned, so a thread was still at work");
+    if (timed && !parcel_.copied) refuse_late_work();
+    if (!callee_->returns()) callee_->ask(collect);
+
+    return Json::object({{"sample", to_wire(sample)},
+                         {"tensors", to_wire(parcel_.specs)},
+                         {"delivered", delivered},
+                         {"workspace", runner_.workspace_bytes()}});
+  }
+
+  void refuse_late_work() {
+    const LateWork late = timer_->late_work();
+    const std::string cause = " on the GPU after it returned, so a thread was still at work";
+    if (!late.kernel.empty()) throw Failure(Verdict::foul, "it ran " + late.kernel + cause);
+    if (late.copied_bytes > Arguments::block_bytes(parcel_.specs))
+      throw Failure(Verdict::foul, "it copied memory" + cause);
+  }
+
+  const Callee* callee_;
+  Device device_;
+  std::unique_ptr<Timer> timer_;
+  LocalRunner runner_;
+  std::array<SharedMemory, kBlocks> shared_;
+  Arguments drawn_;
+  Parcel parcel_;
+};
+
+void reply(const Json& message) {
+  std::fflush(nullptr);  // what the solution printed belongs to this case
+  if (!send_message(kChildSocket, message)) _exit(0);
+}
+
+void serve(const Json& setup, PythonHandler* python) {
+  for (int descriptor = kChildSocket; descriptor <= kChildSocket + kBlocks; ++descriptor)
+    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // or a crash would swallow it
+  const Callee callee(setup, python);
+  Server server(callee);
+  reply(server.greeting());
+  for (Inbox inbox; inbox.receive(kChildSocket);) {
+    while (const auto request = inbox.next()) {
+      try {
+        reply(server.answer(*request));
+      } catch (const std::exception& error) {
+        reply(to_wire(error));
+      }
+    }
+  }
+}
+
+void set_profiling([[maybe_unused]] Device device, [[maybe_unused]] bool on) {
+#if NEARLIGHT_HAS_CUDA
+  if (device.is_cuda()) on ? cudaProfilerStart() : cudaProfilerStop();
+#endif
+}
+
+// For a profiler, which sees only the second of two calls on inputs from a file.
+void replay(const Json& setup, PythonHandler* python) {
+  const Callee callee(setup, python);
+  const Device device = callee.device();
+  const Specs specs = specs_from(setup.items("replay.drawn"));
+  const Arguments drawn(specs, device);
+  {
+    const Arguments on_host(specs, Device::cpu());
+    std::ifstream file(setup.text("replay.file"), std::ios::binary);
+    if (!file.read(on_host.block(), static_cast<std::streamsize>(on_host.bytes())))
+      throw Error("cannot read the inputs");
+    drawn.copy(on_host, callee.stream());
+    synchronize(device);
+  }
+  bool profiled = false;
+  const auto run = [&](const DLTensor* inputs, std::size_t input_count, const DLTensor* outputs,
+                       std::size_t output_count, const nearlight_task_context* context) {
+    if (profiled) set_profiling(device, true);
+    callee.program().run({{inputs, input_count}, {outputs, output_count}, *context});
+    synchronize(device);
+    if (profiled) set_profiling(device, false);
+    return 0;
+  };
+  LocalRunner runner(callee.program().with_run(run), device, callee.stream(), nullptr, callee.binder());
+  callee.ask(Json::object({{"do", "expect"}, {"timed", true}, {"outputs", setup.at("replay.outputs")}}));
+  const Specs outputs = callee.returns() ? Specs{} : specs_from(setup.items("replay.outputs"));
+  runner.call(drawn, outputs, false);
+  profiled = true;
+  runner.call(drawn, outputs, false);
+}
+
+// Starts one kernel, for `doctor` to see whether a profiler can read its counters.
+void probe(Device device) {
+  const Buffer memory(device, 4096);
+  fill_bytes(memory.data(), device, 0, memory.bytes());
+  set_profiling(device, true);
+  std::ignore = Checker(device, {}).first_difference(memory.data(), memory.data(), memory.bytes());
+  set_profiling(device, false);
+}
+
+}  // namespace
+}  // namespace nearlight::harness
+
+int nearlight_child_main(const char* setup_text, PythonHandler* python) {
+  namespace harness = nearlight::harness;
+  bool serving = false;
+  try {
+    const harness::Json setup = nearlight::records::parse_json(setup_text);
+    serving = setup.find("replay") == nullptr && setup.find("probe") == nullptr;
+    const nearlight::DeviceScope scope(harness::device_from(setup));
+    if (serving) {
+      harness::serve(setup, python);
+    } else if (setup.find("replay") != nullptr) {
+      harness::replay(setup, python);
+    } else {
+      harness::probe(harness::device_from(setup));
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    if (serving) {
+      harness::reply(harness::to_wire(error));
+    } else {
+      std::fprintf(stderr, "%s\n", error.what());
+    }
+    return 1;
+  }
+}

@@ -1,0 +1,73 @@
+// The judge's end of a child process.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "child/shared_memory.hpp"
+#include "child/wire.hpp"
+#include "eval/examiner.hpp"
+#include "support/process.hpp"
+
+namespace nearlight::harness {
+
+/// How to start a child: its command, to which `setup` is added as the last argument.
+struct ChildPlan {
+  std::vector<std::string> command{};
+  Json setup = Json::Object{};
+  std::vector<std::string> environment{};
+  std::string hint_on_crash{};
+
+  [[nodiscard]] Launch launch(Device device) const;
+};
+
+/// Runs its code in a child, which starts at once, and again after a case that went wrong in it.
+class RemoteRunner final : public Runner {
+ public:
+  /// A case may keep the judge waiting for `timeout_seconds` in all.
+  RemoteRunner(ChildPlan plan, Device device, double timeout_seconds);
+
+  void begin_case() override;
+  std::string end_case() override;
+  Sample call(const Arguments& drawn, const Specs& outputs, bool timed) override;
+  const Arguments& results() override;
+  std::vector<std::string> inspect() override;
+  [[nodiscard]] std::size_t workspace_bytes() const override { return workspace_bytes_; }
+
+  /// Waits until the child has loaded its code, and returns its `timer` and that timer's `caveat`.
+  const Json& greeting();
+
+  /// Throws the Failure that the child reports, or one for its crash or its silence.
+  Json ask(const Json& request);
+
+  /// The tensors that `reply` lists, in shared memory.
+  Arguments fetch(const Json& reply, Block block);
+
+ private:
+  void start();
+  void stop();
+  Json receive();
+  void make_room(Block block, std::size_t bytes);
+
+  ChildPlan plan_;
+  Device device_;
+  double timeout_seconds_;
+  double seconds_left_;
+  bool shares_gpu_memory_;
+  std::array<FileDescriptor, kBlocks> files_;
+  std::array<SharedMemory, kBlocks> shared_;
+  FileDescriptor socket_;
+  Inbox inbox_;
+  std::unique_ptr<Process> process_;  // after the memory, which must outlive it
+  Json greeting_;
+  std::string log_;
+  Json last_call_;
+  Arguments results_;
+  std::size_t workspace_bytes_ = 0;
+};
+
+/// For a task whose inputs and reference are Python, in a child of their own. The reference is its baseline
+/// too.
+std::unique_ptr<Examiner> make_python_examiner(ChildPlan plan, Device device, double timeout_seconds);
+
+}  // namespace nearlight::harness

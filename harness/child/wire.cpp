@@ -1,0 +1,141 @@
+#include "child/wire.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+
+#include "eval/failure.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+constexpr std::size_t kLongestMessage = std::size_t{16} << 20U;
+// A PyTorch reference may start thousands of kernels, with names of kilobytes.
+constexpr std::size_t kMostActivities = 256;
+constexpr std::size_t kLongestName = 512;
+
+Json to_wire(const Dims& dims) { return Json::Array(dims.begin(), dims.end()); }
+
+Dims dims_from(const Json::Array& items) {
+  std::vector<std::int64_t> values;
+  for (const Json& item : items) {
+    const auto* value = item.as<double>();
+    if (value == nullptr || std::abs(*value) > 0x1p53) throw InvalidArgument("an extent is not a number");
+    values.push_back(static_cast<std::int64_t>(*value));
+  }
+  return Dims(values);
+}
+
+}  // namespace
+
+Json to_wire(const ArgumentSpec& spec) {
+  Json made = Json::object({{"name", spec.name}, {"dtype", dtype_name(spec)}});
+  if (spec.scalar) {
+    // As text, since JSON has no infinities.
+    std::array<char, 32> digits{};
+    std::snprintf(digits.data(), digits.size(), "%.17g", *spec.scalar);
+    made.set("value", digits.data());
+    return made;
+  }
+  made.set("shape", to_wire(spec.shape));
+  made.set("strides", to_wire(spec.strides));
+  if (spec.in_place) made.set("in_place", true);
+  return made;
+}
+
+Json to_wire(const Specs& specs) {
+  Json::Array items;
+  for (const ArgumentSpec& spec : specs) items.push_back(to_wire(spec));
+  return items;
+}
+
+Specs specs_from(const Json::Array& items) {
+  Specs specs;
+  for (const Json& item : items) {
+    ArgumentSpec& spec = specs.emplace_back(ArgumentSpec{.name = item.text("name"),
+                                                         .shape = dims_from(item.items("shape")),
+                                                         .strides = dims_from(item.items("strides")),
+                                                         .in_place = is_set(item, "in_place")});
+    set_dtype(spec, item.text("dtype"));
+    if (item.find("value") != nullptr) spec.scalar = std::strtod(item.text("value").c_str(), nullptr);
+  }
+  return specs;
+}
+
+Json to_wire(const Sample& sample) {
+  Json::Array activities;
+  for (const Activity& activity : sample.activities) {
+    if (activities.size() == kMostActivities) break;
+    activities.push_back(Json::object({{"name", activity.name.substr(0, kLongestName)},
+                                       {"start", activity.start_us},
+                                       {"end", activity.end_us}}));
+  }
+  return Json::object({{"us", sample.us}, {"activities", activities}});
+}
+
+Sample sample_from(const Json& message) {
+  Sample sample{.us = message.number("us").value_or(0)};
+  for (const Json& item : message.items("activities"))
+    sample.activities.push_back(
+        {item.text("name"), item.number("start").value_or(0), item.number("end").value_or(0)});
+  return sample;
+}
+
+Device device_from(const Json& message) {
+  const auto index = message.number("gpu");
+  return index ? Device::cuda(static_cast<int>(*index)) : Device::cpu();
+}
+
+Json to_wire(const std::exception& error) {
+  return Json::object({{"error", error.what()}, {"verdict", words_for(verdict_of(error)).json}});
+}
+
+void throw_if_error(const Json& message) {
+  if (message.find("error") == nullptr) return;
+  const std::string word = message.text_or("verdict");
+  const auto* known =
+      std::ranges::find_if(kVerdictWords, [&](const VerdictWords& words) { return word == words.json; });
+  // No word from a child is a pass.
+  const bool is_failure = known != kVerdictWords.end() && known->verdict != Verdict::passed;
+  throw Failure(is_failure ? known->verdict : Verdict::error, message.text("error"));
+}
+
+bool is_set(const Json& message, std::string_view key) {
+  const Json* value = message.find(key);
+  return value != nullptr && value->as<bool>() != nullptr && *value->as<bool>();
+}
+
+bool send_message(int socket, const Json& message) {
+  const std::string line = records::canonical(message) + '\n';
+  for (std::string_view rest = line; !rest.empty();) {
+    const ssize_t sent = send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return false;
+    rest.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(sent, 0)));
+  }
+  return true;
+}
+
+bool Inbox::receive(int socket) {
+  std::array<char, 1U << 16U> block;  // NOLINT(*-member-init)
+  const ssize_t count = recv(socket, block.data(), block.size(), 0);
+  if (count > 0) pending_.append(block.data(), static_cast<std::size_t>(count));
+  return count > 0 || (count < 0 && errno == EINTR);
+}
+
+std::optional<Json> Inbox::next() {
+  const std::size_t end = pending_.find('\n');
+  if (end == std::string::npos) {
+    if (pending_.size() > kLongestMessage) throw InvalidArgument("a message is too long");
+    return std::nullopt;
+  }
+  const std::string line = pending_.substr(0, end);
+  pending_.erase(0, end + 1);
+  return records::parse_json(line);
+}
+
+}  // namespace nearlight::harness

@@ -1,0 +1,52 @@
+// What the judge and a child say to each other: a line of JSON for each request and each reply. Tensors
+// travel through two blocks of shared memory. Both ends are of one release, so nothing here is a public
+// format.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <string>
+
+#include "record/json.hpp"
+#include "task/task.hpp"
+#include "timing/timer.hpp"
+
+namespace nearlight::harness {
+
+using records::Json;
+
+/// A child's descriptors: the socket, and then a file in memory for each block.
+inline constexpr int kChildSocket = 3;
+enum Block : std::uint8_t { kDrawnBlock, kResultsBlock, kBlocks };
+
+Json to_wire(const ArgumentSpec& spec);
+Json to_wire(const Specs& specs);
+Json to_wire(const Sample& sample);
+Json to_wire(const std::exception& error);
+
+Specs specs_from(const Json::Array& items);
+Sample sample_from(const Json& message);
+Device device_from(const Json& message);
+
+/// Throws the Failure that `message` carries, if any.
+void throw_if_error(const Json& message);
+
+bool is_set(const Json& message, std::string_view key);
+
+/// Returns false if the other end has gone.
+bool send_message(int socket, const Json& message);
+
+/// Gathers a socket's bytes into messages.
+class Inbox {
+ public:
+  /// Waits for some bytes. Returns false if the other end has gone.
+  bool receive(int socket);
+
+  /// Throws InvalidArgument for what is not a message.
+  std::optional<Json> next();
+
+ private:
+  std::string pending_;
+};
+
+}  // namespace nearlight::harness

@@ -1,0 +1,57 @@
+// A task's side of an evaluation: it makes the inputs and knows the answers.
+#pragma once
+
+#include <memory>
+
+#include "eval/runner.hpp"
+#include "timing/ceilings.hpp"
+#include "timing/protocol.hpp"
+
+namespace nearlight::harness {
+
+/// Where and how cases are evaluated.
+struct Bench {
+  Device device{};
+  StreamView stream{};
+  Timer* timer = nullptr;
+  Protocol protocol{};
+  Ceilings ceilings{};
+  std::uint64_t seed = 0;  ///< with a case's number, it fixes all of that case's draws
+};
+
+struct Expectation {
+  const Arguments* results = nullptr;         ///< null if the task has no reference
+  std::vector<std::string> changed_inputs{};  ///< a solution may change those that the reference does
+  std::int64_t counted_flops = 0;             ///< the reference's, where the task states none
+};
+
+/// Its functions throw Failure or Error. What they return lasts until the next draw.
+class Examiner {
+ public:
+  Examiner() = default;
+  virtual ~Examiner() = default;
+  Examiner(const Examiner&) = delete;
+  Examiner& operator=(const Examiner&) = delete;
+
+  /// `spec` must last until `end_case`, which does not throw.
+  virtual void begin_case(const Case& spec) = 0;
+  virtual void end_case() = 0;
+
+  /// New inputs, followed by the first values of the outputs that are updated in place.
+  virtual const Arguments& draw(std::uint64_t seed, bool for_timing) = 0;
+
+  /// Runs the reference on the last draw.
+  virtual Expectation expect() = 0;
+
+  /// Runs the task's own check, after `expect`, and returns a float64 tensor for each of the gate's measures.
+  virtual const Arguments& measure(const Arguments& results) = 0;
+
+  /// Null if there is none. Its results may overwrite what `expect` returned, if it is the reference itself.
+  virtual Runner* baseline() = 0;
+  [[nodiscard]] virtual bool baseline_is_reference() const = 0;
+};
+
+/// For code that runs in this process. `code.solution` is not used.
+std::unique_ptr<Examiner> make_examiner(TaskCode code, const Bench& bench);
+
+}  // namespace nearlight::harness

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "eval/result.hpp"
+#include "nearlight/error.hpp"
+
+namespace nearlight::harness {
+
+/// Ends a case with this verdict. Any other Error ends it with Verdict::error.
+class Failure : public Error {
+ public:
+  Failure(Verdict verdict, const std::string& cause) : Error(cause), verdict_(verdict) {}
+
+  [[nodiscard]] Verdict verdict() const { return verdict_; }
+
+ private:
+  Verdict verdict_;
+};
+
+inline Verdict verdict_of(const std::exception& error) {
+  const auto* failure = dynamic_cast<const Failure*>(&error);
+  return failure == nullptr ? Verdict::error : failure->verdict();
+}
+
+}  // namespace nearlight::harness

@@ -1,0 +1,191 @@
+#include "sol/problem.hpp"
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+
+#include "eval/arguments.hpp"
+#include "sol/json_field.hpp"
+#include "support/files.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+constexpr std::size_t kLargestFileMib = 16;
+constexpr std::size_t kMostEntries = 1024;
+constexpr std::size_t kMostWorkloads = 10'000;
+constexpr double kDefaultTolerance = 1e-2;
+constexpr double kDefaultRatio = 0.99;
+
+std::vector<JsonField> few_entries(const JsonField& field) {
+  std::vector<JsonField> entries = field.entries();
+  if (entries.size() > kMostEntries) field.fail("has over " + std::to_string(kMostEntries) + " entries");
+  return entries;
+}
+
+// The workload's axes come first, and may replace a constant; the expressions follow, in the file's order.
+Axes read_axes(const JsonField& definition, const JsonField& workload, Axes axes) {
+  const std::vector<JsonField> declared = few_entries(definition.at("axes"));
+  for (const JsonField& axis : declared) {
+    const std::string& kind = axis.at("type").text();
+    if (kind != "const" && kind != "var" && kind != "expr")
+      axis.at("type").fail("the kind of axis '" + kind + "' is not supported; expected const, var or expr");
+    if (extent_of(axes, axis.key())) continue;
+    if (kind == "const") axes.push_back({axis.key(), axis.at("value").extent()});
+    if (kind == "var") workload.at("axes").fail("the axis '" + axis.key() + "' has no value");
+  }
+  for (const JsonField& axis : declared) {
+    if (axis.at("type").text() != "expr") continue;
+    const JsonField expression = axis.at("expression");
+    const std::string& text = expression.text();
+    const std::int64_t extent =
+        expression.blame([&] { return evaluate_expression(text, axes, Slash::must_be_exact); });
+    std::erase_if(axes, [&](const Axis& other) { return other.name == axis.key(); });
+    axes.push_back({axis.key(), extent});
+  }
+  return axes;
+}
+
+ArgumentSpec read_tensor(const JsonField& field, const Axes& axes) {
+  ArgumentSpec spec{.name = field.key(), .widen = false};
+  const std::string& dtype = field.at("dtype").text();
+  try {
+    set_dtype(spec, dtype);
+  } catch (const InvalidArgument&) {
+    field.at("dtype").fail("the dtype '" + dtype + "' is not supported");
+  }
+  const auto shape = field.find("shape");
+  if (!shape) return spec;
+  std::vector<std::int64_t> extents;
+  for (const JsonField& item : shape->items()) {
+    const auto* name = item.value().as<std::string>();
+    extents.push_back(name == nullptr ? item.extent() : item.blame([&] {
+      return evaluate_expression(*name, axes, Slash::must_be_exact);
+    }));
+    if (extents.back() < 0) item.fail("is negative at " + describe(axes));
+  }
+  spec.shape = Dims(extents);
+  if (!is_within_limit(spec.shape)) shape->fail("has over 2^40 elements at " + describe(axes));
+  spec.strides = row_major_strides(spec.shape);
+  return spec;
+}
+
+// The reference's process makes every value. What stands here only says which inputs are scalars.
+void make_scalar(ArgumentSpec& spec, double value) {
+  if (spec.dtype != DType::boolean) spec.dtype = widened(spec.dtype) == DType::f64 ? DType::f64 : DType::i64;
+  spec = {.name = spec.name, .dtype = spec.dtype, .scalar = value};
+}
+
+void read_source(const JsonField& source, bool has_maker, ArgumentSpec& spec) {
+  const std::string& kind = source.at("type").text();
+  if (kind == "scalar") {
+    const JsonField value = source.at("value");
+    const double number =
+        value.value().as<bool>() != nullptr ? static_cast<double>(value.flag()) : value.number();
+    make_scalar(spec, number);
+    if (spec.dtype != DType::f64 && std::abs(number) >= 0x1p53) value.fail("must be below 2^53");
+  } else if (kind == "safetensors") {
+    std::ignore = source.at("path").text();
+    std::ignore = source.at("tensor_key").text();
+  } else if (kind == "custom") {
+    if (!has_maker) source.fail("a custom input needs the definition's custom_inputs_entrypoint");
+  } else if (kind != "random") {
+    source.fail("the kind of input '" + kind +
+                "' is not supported; expected random, scalar, safetensors or custom");
+  }
+}
+
+Gate read_tolerance(const JsonField& workload, std::set<std::string>& ignored) {
+  Gate gate{.elementwise = ElementwiseGate{kDefaultTolerance, kDefaultTolerance, kDefaultRatio},
+            .sol = SolRules{}};
+  const auto tolerance = workload.find("tolerance");
+  for (const JsonField& entry : tolerance ? tolerance->entries() : std::vector<JsonField>{}) {
+    const auto number = [&] {
+      if (entry.number() < 0) entry.fail("must not be negative");
+      return entry.number();
+    };
+    if (entry.value().is_null()) continue;
+    if (entry.key() == "max_atol") {
+      gate.elementwise->atol = number();
+    } else if (entry.key() == "max_rtol") {
+      gate.elementwise->rtol = number();
+    } else if (entry.key() == "required_matched_ratio") {
+      gate.elementwise->matched_ratio = number();
+      if (number() > 1) entry.fail("must be at most 1");
+    } else if (entry.key() == "max_error_cap") {
+      gate.sol->error_cap = number();
+    } else if (entry.key() == "allow_negative_inf") {
+      gate.sol->allow_negative_inf = entry.flag();
+    } else {
+      ignored.insert(entry.key());
+    }
+  }
+  return gate;
+}
+
+Case read_workload(const JsonField& definition, const JsonField& workload, std::set<std::string>& ignored) {
+  Case spec{.gate = read_tolerance(workload, ignored), .uuid = workload.at("uuid").text()};
+  for (const JsonField& axis : few_entries(workload.at("axes")))
+    spec.axes.push_back({axis.key(), axis.extent()});
+  spec.label = spec.axes.empty() ? spec.uuid : describe(spec.axes);
+  spec.axes = read_axes(definition, workload, spec.axes);
+
+  const JsonField sources = workload.at("inputs");
+  for (const JsonField& input : few_entries(definition.at("inputs"))) {
+    ArgumentSpec& made = spec.inputs.emplace_back(read_tensor(input, spec.axes));
+    if (!input.find("shape")) make_scalar(made, 0);
+    if (const auto source = sources.find(input.key()))
+      read_source(*source, definition.find("custom_inputs_entrypoint").has_value(), made);
+  }
+  for (const JsonField& output : few_entries(definition.at("outputs"))) {
+    spec.outputs.push_back(read_tensor(output, spec.axes));
+    if (!spec.outputs.back().narrow_dtype.empty())
+      output.fail("an output of dtype " + spec.outputs.back().narrow_dtype + " is not supported");
+  }
+  if (spec.outputs.empty()) definition.at("outputs").fail("a problem needs at least one output");
+  for (const Specs* list : {&spec.inputs, &spec.outputs}) {
+    for (const ArgumentSpec& argument : *list) spec.bytes += static_cast<std::int64_t>(bytes_of(argument));
+  }
+  return spec;
+}
+
+}  // namespace
+
+Task load_problem(const std::filesystem::path& definition_file, const std::filesystem::path& workloads) {
+  Task task{.folder = definition_file.has_parent_path() ? definition_file.parent_path() : ".",
+            .cpu_baseline = "the reference, in PyTorch",
+            .cuda_baseline = "the reference, in PyTorch",
+            .definition = read_text_file(definition_file, kLargestFileMib)};
+  const JsonField definition = JsonField::parse(definition_file, task.definition);
+  task.name = definition.at("name").text();
+  if (task.name.empty()) definition.at("name").fail("must not be empty");
+  if (const auto description = definition.find("description")) task.description = description->text();
+  if (const auto maker = definition.find("custom_inputs_entrypoint")) std::ignore = maker->text();
+  std::ignore = definition.at("reference").text();
+
+  std::set<std::string> ignored;
+  std::string lines = read_text_file(workloads, kLargestFileMib);
+  if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
+  std::istringstream stream(lines);
+  std::size_t number = 0;
+  for (std::string line; std::getline(stream, line);) {
+    ++number;
+    line.erase(line.find_last_not_of(" \t\r") + 1);
+    if (line.empty()) continue;
+    const JsonField workload = JsonField::parse(workloads, line, number);
+    if (task.cases.size() == kMostWorkloads) workload.fail("a problem has at most 10000 workloads");
+    Case& spec = task.cases.emplace_back(read_workload(definition, workload, ignored));
+    spec.number = task.cases.size();
+    spec.workload = line;
+  }
+  if (task.cases.empty()) throw InvalidArgument(workloads.string() + ": holds no workload");
+  for (const std::string& key : ignored) {
+    task.notes.push_back("the tolerance's key '" + key + "' is ignored, as SOL-ExecBench ignores it" +
+                         (key == "required_match_ratio"
+                              ? "; it reads 'required_matched_ratio', which is 0.99 unless given"
+                              : ""));
+  }
+  return task;
+}
+
+}  // namespace nearlight::harness

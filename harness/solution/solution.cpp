@@ -1,0 +1,229 @@
+#include "solution/solution.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+#include <sstream>
+
+#include "sol/json_field.hpp"
+#include "solution/toolchain.hpp"
+#include "support/files.hpp"
+#include "support/sha256.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kLargestJsonMib = 16;
+constexpr std::size_t kLargestModuleMib = 1024;
+constexpr std::size_t kMostSources = 1024;
+constexpr const char* kPlainLetters = "letters, digits and _+-=,./:@%";
+
+std::string entry_file(const SolutionInfo& info) { return info.entry.substr(0, info.entry.rfind("::")); }
+
+std::string read_language(const JsonField& spec) {
+  // Earlier files name one language, in other words.
+  const auto single = spec.find("languages") ? std::nullopt : spec.find("language");
+  std::set<std::string> names;
+  for (const JsonField& item : single ? std::vector{*single} : spec.at("languages").items()) {
+    std::string name = item.text();
+    if (name == "python") name = "pytorch";
+    if (name == "cuda" || name == "cublas") name = "cuda_cpp";
+    if (name != "pytorch" && name != "triton" && name != "cuda_cpp")
+      item.fail("the language '" + name + "' is not supported; expected pytorch, triton or cuda_cpp");
+    names.insert(name);
+  }
+  if (names.empty()) spec.at("languages").fail("names no language");
+  if (names.contains("cuda_cpp") && names.size() > 1)
+    spec.at("languages").fail("C++ and Python cannot be mixed");
+  return *names.rbegin();
+}
+
+std::string read_source_path(const JsonField& field, bool compiled) {
+  const fs::path path(field.text());
+  if (path.is_absolute() || std::find(path.begin(), path.end(), "..") != path.end() ||
+      field.text().find('\0') != std::string::npos)
+    field.fail("'" + field.text() +
+               "' would leave the build folder; a source's path is relative, without '..'");
+  const fs::path normal = path.lexically_normal();
+  if (!normal.has_filename() || normal == ".") field.fail("expected a file's name");
+  if (compiled && !is_plain_word(normal.string()))
+    field.fail(std::string("a C++ source's path may hold only ") + kPlainLetters);
+  return normal;
+}
+
+std::vector<SourceFile> read_sources(const JsonField& field, const fs::path& folder, bool compiled) {
+  const std::vector<JsonField> items = field.items();
+  if (items.size() > kMostSources) field.fail("a solution has at most 1024 sources");
+  std::vector<SourceFile> sources;
+  for (const JsonField& item : items) {
+    SourceFile source{.path = read_source_path(item.at("path"), compiled)};
+    for (const SourceFile& other : sources) {
+      if ((source.path + "/").starts_with(other.path + "/") || other.path.starts_with(source.path + "/"))
+        item.at("path").fail("'" + source.path + "' clashes with '" + other.path + "'");
+    }
+    // A source without content is the file beside the JSON. An empty __init__.py need not be there.
+    const auto content = item.find("content");
+    if (content) source.content = content->text();
+    if (source.content.empty() && (!content || fs::exists(folder / source.path)))
+      source.content = item.blame([&] { return read_source(folder / source.path); });
+    sources.push_back(std::move(source));
+  }
+  return sources;
+}
+
+ExtensionFlags read_flags(const JsonField& spec) {
+  const auto options = spec.find("compile_options");
+  if (!options) return {};
+  const auto read = [&](const char* key, std::vector<std::string> flags) {
+    const auto list = options->find(key);
+    if (!list) return flags;
+    flags.clear();
+    for (const JsonField& item : list->items()) {
+      // "-Xptxas -v" is two words.
+      std::istringstream words(item.text());
+      for (std::string word; words >> word; flags.push_back(word)) {
+        if (!is_plain_word(word)) item.fail("'" + item.text() + "': a flag may hold only " + kPlainLetters);
+      }
+    }
+    return flags;
+  };
+  return {read("cflags", {}), read("cuda_cflags", {"-O3", "--use_fast_math"}), read("ld_flags", {"-lcuda"})};
+}
+
+Solution read_json(const fs::path& file) {
+  const std::string text = read_text_file(file, kLargestJsonMib);
+  const JsonField root = JsonField::parse(file, text);
+  const JsonField spec = root.at("spec");
+  Solution solution{.info = {.name = root.at("name").text(), .language = read_language(spec)}};
+  const bool compiled = solution.info.language == "cuda_cpp";
+  solution.kind = compiled ? Solution::Kind::extension : Solution::Kind::python;
+  if (const auto binding = spec.find("binding"); compiled && binding && binding->text() != "torch")
+    binding->fail("the binding '" + binding->text() + "' is not supported; expected torch");
+  if (compiled) solution.flags = read_flags(spec);
+  const auto passes_outputs = spec.find("destination_passing_style");
+  solution.returns = passes_outputs && !passes_outputs->flag();
+  solution.info.sources = read_sources(root.at("sources"), file.parent_path(), compiled);
+
+  const JsonField entry = spec.at("entry_point");
+  const std::size_t colons = entry.text().find("::");
+  if (colons == std::string::npos || colons != entry.text().rfind("::"))
+    entry.fail("expected the form \"file::function\"");
+  const std::string named = fs::path(entry.text().substr(0, colons)).lexically_normal();
+  solution.info.entry = named + entry.text().substr(colons);
+  if (std::ranges::find(solution.info.sources, named, &SourceFile::path) == solution.info.sources.end())
+    entry.fail("'" + named + "' is not among the sources");
+  if (!compiled && !named.ends_with(".py")) entry.fail("expected a .py file");
+  solution.digest = sha256_hex(text);
+  for (const SourceFile& source : solution.info.sources)
+    solution.digest = sha256_hex(solution.digest + source.content);
+  return solution;
+}
+
+void require_gpu_for(const std::string& what, Device device) {
+  if (!device.is_cuda())
+    throw InvalidArgument(what + " needs a GPU; on the CPU a solution is C++ or PyTorch");
+}
+
+ChildPlan plan_python(const Solution& solution, const Task& task, const BuildTarget& target) {
+  require_pytorch();
+  fs::path file = fs::current_path() / solution.file;
+  fs::path root = file.parent_path();
+  if (solution.kind == Solution::Kind::extension) {
+    for (const SourceFile& source : solution.info.sources) {
+      if (source.path.ends_with(".cu")) require_gpu_for(source.path, target.device);
+    }
+    file = build_extension(solution.info.sources, solution.flags, target);
+    root = file.parent_path();
+  } else if (solution.file.empty()) {
+    if (solution.info.language == "triton" && std::getenv("TRITON_INTERPRET") == nullptr)
+      require_gpu_for("Triton", target.device);
+    root = stage_sources(solution.info.sources);
+    file = root / entry_file(solution.info);
+  }
+  const Case& spec = task.cases.front();
+  return {
+      .command = python_command(),
+      .setup = Json::object({{"library", (installation() / "lib/libnearlight_child.so").string()},
+                             {"file", file.string()},
+                             {"root", root.string()},
+                             {"function", solution.info.entry.substr(solution.info.entry.rfind("::") + 2)},
+                             {"returns", solution.returns},
+                             {"is_problem", !task.definition.empty()},
+                             {"inputs", spec.inputs.size()},
+                             {"outputs", spec.outputs.size()},
+                             {"in_place", drawn_specs(spec).size() - spec.inputs.size()}}),
+      .environment = {"PYTHONUNBUFFERED=1"}};
+}
+
+}  // namespace
+
+Solution read_solution(const fs::path& file) {
+  const fs::path ending = file.extension();
+  if (ending == ".json") return read_json(file);
+  const std::string name = file.filename();
+  if (ending == ".so")
+    return {.info = {.name = name}, .file = file, .digest = sha256_hex(read_file(file, kLargestModuleMib))};
+  const bool is_python = ending == ".py";
+  if (!is_python && ending != ".cu" && ending != ".cpp" && ending != ".cc" && ending != ".cxx" &&
+      ending != ".c")
+    throw InvalidArgument(
+        file.string() +
+        ": this kind of solution is not supported; expected .cu, .cpp, .c, .so, .py or .json");
+  const std::string source = read_source(file);
+  std::string language = ending == ".cu" ? "cuda_cpp" : "cpp";
+  if (is_python) language = source.find("triton.jit") == std::string::npos ? "pytorch" : "triton";
+  return {.kind = is_python ? Solution::Kind::python : Solution::Kind::source,
+          .info = {name, language, name + (is_python ? "::run" : "::nearlight_task_run"), {{name, source}}},
+          .file = file,
+          .digest = sha256_hex(source)};
+}
+
+std::optional<Solution> python_reference(const Task& task) {
+  std::optional<Solution> reference;
+  if (!task.definition.empty()) {
+    const std::string source = records::parse_json(task.definition).text("reference");
+    reference = {.kind = Solution::Kind::python,
+                 .info = {"", "pytorch", "reference.py::run", {{"reference.py", source}}},
+                 .digest = sha256_hex(source)};
+  } else if (fs::exists(task.folder / "reference.py")) {
+    reference = read_solution(task.folder / "reference.py");
+  } else {
+    return std::nullopt;
+  }
+  reference->info.name = "the reference";
+  reference->returns = true;
+  return reference;
+}
+
+fs::path module_of(const Solution& solution, const BuildTarget& target) {
+  if (solution.kind == Solution::Kind::module) return fs::absolute(solution.file);
+  if (solution.file.extension() == ".cu") require_gpu_for(solution.file.filename(), target.device);
+  return build_module(solution.file, target);
+}
+
+std::string child_program() { return installation() / "lib/nearlight/nearlight-child"; }
+
+ChildPlan plan_child(const Solution& solution, const Task& task, const BuildTarget& target) {
+  if (solution.kind == Solution::Kind::python || solution.kind == Solution::Kind::extension)
+    return plan_python(solution, task, target);
+  return {.command = {child_program()},
+          .setup = Json::object({{"module", module_of(solution, target).string()}}),
+          .hint_on_crash = target.device.is_cuda()
+                               ? "; the tensors are in GPU memory, so host code needs --device cpu"
+                               : ""};
+}
+
+ChildPlan plan_reference(const Solution& reference, const Task& task, const BuildTarget& target) {
+  ChildPlan plan = plan_python(reference, task, target);
+  plan.setup.set("reference", true);
+  if (!task.definition.empty()) {
+    plan.setup.set("definition",
+                   (stage_sources({{"definition.json", task.definition}}) / "definition.json").string());
+    plan.setup.set("folder", fs::absolute(task.folder).string());
+  }
+  return plan;
+}
+
+}  // namespace nearlight::harness

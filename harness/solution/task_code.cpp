@@ -1,0 +1,168 @@
+#include "solution/task_code.hpp"
+
+#include <algorithm>
+
+#include "nearlight/dlpack.hpp"
+#include "solution/default_inputs.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct RoleFile {
+  fs::path file;
+  bool is_host_code = false;  // it cannot take a GPU's tensors
+};
+
+std::optional<RoleFile> find_role(const fs::path& folder, const std::string& role, Device device) {
+  if (const auto module = find_module(folder, role, device)) return RoleFile{*module};
+  if (device.is_cuda() && fs::exists(folder / (role + ".cu"))) return RoleFile{folder / (role + ".cu")};
+  for (const char* ending : {".cpp", ".c"}) {
+    const fs::path file = folder / (role + ending);
+    if (fs::exists(file)) return RoleFile{file, device.is_cuda() && !is_for_both_devices(read_source(file))};
+  }
+  if (const auto module = find_module(folder, role, Device::cpu())) return RoleFile{*module, true};
+  return std::nullopt;
+}
+
+bool widens_an_output(const Task& task) {
+  return std::ranges::any_of(task.cases.front().outputs, [](const ArgumentSpec& output) {
+    return output.widen && widened(output.dtype) != output.dtype;
+  });
+}
+
+// The reference serves where it takes the same arguments.
+std::optional<RoleFile> find_baseline(const Task& task, Device device) {
+  auto found = find_role(task.folder, "baseline", device);
+  if (found && !found->is_host_code) return found;
+  found = widens_an_output(task) ? std::nullopt : find_role(task.folder, "reference", device);
+  return found && !found->is_host_code ? found : std::nullopt;
+}
+
+std::optional<Program> load_role(const std::optional<RoleFile>& found, const std::string& role,
+                                 BuildTarget target) {
+  if (!found) return std::nullopt;
+  if (found->is_host_code) target.device = Device::cpu();
+  const Program program = Program::load_file(
+      found->file.extension() == ".so" ? found->file : build_module(found->file, target), role);
+  return found->is_host_code ? through_host(program) : program;
+}
+
+// Copies of tensors, which are dense, on the host.
+class HostCopies {
+ public:
+  HostCopies(std::span<const DLTensor> originals, StreamView stream)
+      : originals_(originals), stream_(stream) {
+    for (const DLTensor& original : originals) {
+      const TensorView view = to_view(original);
+      const Buffer& copy = memory_.emplace_back(
+          Device::cpu(), static_cast<std::size_t>(view.elements()) * size_of(view.dtype));
+      copy_bytes(copy.data(), Device::cpu(), view.data, view.device, copy.bytes(), stream);
+      synchronize(view.device);
+      tensors_.push_back(original);
+      tensors_.back().data = copy.data();
+      tensors_.back().device = {kDLCPU, 0};
+    }
+  }
+
+  [[nodiscard]] std::span<const DLTensor> tensors() const { return tensors_; }
+
+  void copy_back() const {
+    for (std::size_t index = 0; index < memory_.size(); ++index) {
+      const TensorView view = to_view(originals_[index]);
+      copy_bytes(view.data, view.device, memory_[index].data(), Device::cpu(), memory_[index].bytes(),
+                 stream_);
+      synchronize(view.device);
+    }
+  }
+
+ private:
+  std::span<const DLTensor> originals_;
+  StreamView stream_;
+  std::vector<Buffer> memory_;
+  std::vector<DLTensor> tensors_;
+};
+
+}  // namespace
+
+Program through_host(const Program& program) {
+  return {"host code", [program](const DLTensor* inputs, std::size_t input_count, const DLTensor* outputs,
+                                 std::size_t output_count, const nearlight_task_context* context) {
+            const HostCopies read({inputs, input_count}, {context->stream});
+            const HostCopies written({outputs, output_count}, {context->stream});
+            Call call{read.tensors(), written.tensors(), *context};
+            call.context.stream = nullptr;
+            const Buffer workspace(Device::cpu(), program.workspace_bytes(call));
+            call.context.workspace = workspace.data();
+            call.context.workspace_bytes = workspace.bytes();
+            program.run(call);
+            written.copy_back();
+            return 0;
+          }};
+}
+
+Solution own_solution(const Task& task, Device device) {
+  // A plain solution.cpp gets the device's tensors as they are: it may well call a library.
+  if (const auto found = find_role(task.folder, "solution", device);
+      found && !(found->is_host_code && found->file.extension() == ".so")) {
+    Solution solution = read_solution(found->file);
+    if (solution.kind == Solution::Kind::module) solution.info.name.clear();
+    return solution;
+  }
+  for (const char* name : {"solution.py", "solution.json"}) {
+    if (fs::exists(task.folder / name)) return read_solution(task.folder / name);
+  }
+  if (auto reference = python_reference(task)) return *reference;
+  const auto baseline = find_baseline(task, device);
+  if (!baseline)
+    throw InvalidArgument(task.name + " has no solution of its own for " + to_string(device) +
+                          "; give one with `nearlight eval --solution`");
+  Solution solution = read_solution(baseline->file);
+  solution.info.name = "the baseline, as the task has no other for this device";
+  return solution;
+}
+
+TaskCode build_examiner_code(const Task& task, const BuildTarget& target) {
+  const auto role = [&](const char* name) {
+    return load_role(find_role(task.folder, name, target.device), name, target);
+  };
+  const Gate& gate = task.cases.front().gate;
+  const auto require = [&](bool needed, const std::string& name) {
+    if (needed && !find_role(task.folder, name, target.device)) {
+      throw InvalidArgument("'" + task.folder.string() + "' has no " + name + " for " +
+                            to_string(target.device) + "; add " + name + ".cpp" +
+                            (name == "reference" ? " or reference.py" : ""));
+    }
+  };
+  require(gate.compares(), "reference");
+  require(!gate.measures.empty(), "check");
+  require(!has_default_inputs(task.cases.front()), "inputs");
+  return {.inputs = role("inputs").value_or(target.device.is_cuda() ? through_host(default_inputs())
+                                                                    : default_inputs()),
+          .reference = role("reference"),
+          .baseline = load_role(find_baseline(task, target.device), "baseline", target),
+          .solution = {"solution", {}},
+          .check = role("check")};
+}
+
+TaskCode build_task_code(const Task& task, Device device) {
+  if (python_reference(task))
+    throw InvalidArgument(task.name + " has its reference in Python, which only `bench` and `eval` run");
+  try {
+    TaskCode code = build_examiner_code(task, {device});
+    const Solution solution = own_solution(task, device);
+    if (solution.kind == Solution::Kind::python || solution.kind == Solution::Kind::extension)
+      throw InvalidArgument(task.name + " has its solution in Python, which only `bench` and `eval` run");
+    code.solution = Program::load_file(module_of(solution, {device}), "solution");
+    return code;
+  } catch (const BuildFailure& failure) {
+    throw InvalidArgument(std::string(failure.what()) + ":\n" + failure.output());
+  }
+}
+
+TaskCode TaskCode::load(const fs::path& folder, Device device) {
+  return build_task_code(load_task(folder), device);
+}
+
+}  // namespace nearlight::harness

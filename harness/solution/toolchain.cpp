@@ -1,0 +1,112 @@
+#include "solution/toolchain.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+
+#include "nearlight/error.hpp"
+#include "support/files.hpp"
+#include "support/process.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string setting(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? "" : value;
+}
+
+std::optional<fs::path> chosen_or_first(const char* variable, std::initializer_list<const char*> names) {
+  if (const std::string chosen = setting(variable); !chosen.empty()) return find_program(chosen);
+  for (const char* name : names) {
+    if (auto found = find_program(name)) return found;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<fs::path> find_host_compiler() { return chosen_or_first("CXX", {"c++", "g++", "clang++"}); }
+
+std::optional<fs::path> find_nvcc() {
+  const std::string chosen = setting("CUDACXX");
+  return chosen.empty() ? find_cuda_tool("nvcc") : find_program(chosen);
+}
+
+std::optional<fs::path> find_cuda_tool(const std::string& name) {
+  if (auto found = find_program(name)) return found;
+  std::vector<std::string> roots{setting("CUDA_HOME"), setting("CUDA_PATH")};
+#ifdef NEARLIGHT_TOOLKIT_ROOT
+  roots.emplace_back(NEARLIGHT_TOOLKIT_ROOT);
+#endif
+  roots.insert(roots.end(), {"/usr/local/cuda", "/opt/cuda"});
+  for (const std::string& root : roots) {
+    if (root.empty()) continue;
+    if (auto found = find_program(fs::path(root) / "bin" / name)) return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<fs::path> find_python() { return chosen_or_first("NEARLIGHT_PYTHON", {"python3", "python"}); }
+
+std::vector<std::string> python_command() {
+  const auto python = find_python();
+  if (!python)
+    throw InvalidArgument(
+        "this needs Python, and there is none; put python3 on PATH or set NEARLIGHT_PYTHON");
+  return {*python, installation() / "lib/nearlight/python/nearlight_child"};
+}
+
+records::Json identify_python(bool ask_for_gpu) {
+  constexpr double kSeconds = 120;
+  Launch launch{.arguments = python_command()};
+  launch.arguments.emplace_back(ask_for_gpu ? R"({"identify": "gpu"})" : R"({"identify": "versions"})");
+  const Finished finished = run_process(launch, kSeconds);
+  const std::size_t start = finished.output.rfind("\n{");
+  if (!finished.succeeded || start == std::string::npos)
+    throw InvalidArgument(launch.arguments.front() + " " + finished.ending + ": " + finished.output);
+  return records::parse_json(finished.output.substr(start, finished.output.find('\n', start + 1) - start));
+}
+
+const std::vector<LibraryVersion>& require_pytorch() {
+  static const std::vector<LibraryVersion> versions = [] {
+    const records::Json found = identify_python(false);
+    if (found.find("torch") == nullptr) {
+      throw InvalidArgument(
+          "this needs PyTorch, which " + find_python()->string() +
+          " lacks; run `pip install torch`, or set NEARLIGHT_PYTHON to a Python that has it");
+    }
+    std::vector<LibraryVersion> list;
+    for (const char* name : {"python", "torch", "triton"}) {
+      if (found.find(name) != nullptr) list.push_back({name, found.text(name)});
+    }
+    return list;
+  }();
+  return versions;
+}
+
+fs::path cache_folder() {
+  fs::path folder = setting("NEARLIGHT_CACHE");
+  if (folder.empty() && !setting("XDG_CACHE_HOME").empty())
+    folder = fs::path(setting("XDG_CACHE_HOME")) / "nearlight";
+  if (folder.empty() && !setting("HOME").empty()) folder = fs::path(setting("HOME")) / ".cache/nearlight";
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  if (!fs::is_directory(folder, ignored) || access(folder.c_str(), W_OK) != 0)
+    throw InvalidArgument("cannot write to the cache '" + folder.string() +
+                          "'; set NEARLIGHT_CACHE to another folder");
+  return fs::canonical(folder);
+}
+
+bool is_plain_word(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
+           std::string_view("_+-=,./:@%").find(letter) != std::string_view::npos;
+  });
+}
+
+}  // namespace nearlight::harness

@@ -1,0 +1,42 @@
+// The machine's compilers, its Python, and the cache of what they built.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "eval/result.hpp"
+#include "record/json.hpp"
+
+namespace nearlight::harness {
+
+/// CXX, or else the first of c++, g++ and clang++ on PATH.
+std::optional<std::filesystem::path> find_host_compiler();
+
+/// CUDACXX, or else `find_cuda_tool("nvcc")`.
+std::optional<std::filesystem::path> find_nvcc();
+
+/// On PATH, or else in the CUDA toolkit.
+std::optional<std::filesystem::path> find_cuda_tool(const std::string& name);
+
+/// NEARLIGHT_PYTHON, which the package's command sets to its own, or else python3 on PATH.
+std::optional<std::filesystem::path> find_python();
+
+/// The command that runs the child's Python end. Throws InvalidArgument if there is no Python.
+std::vector<std::string> python_command();
+
+/// The versions of "python", "torch" and "triton", as far as they are there. With `ask_for_gpu` it imports
+/// PyTorch, and adds "cuda" and "sees_gpu". Throws InvalidArgument.
+records::Json identify_python(bool ask_for_gpu);
+
+/// The same versions. Throws InvalidArgument, with the remedy, if PyTorch is not among them.
+const std::vector<LibraryVersion>& require_pytorch();
+
+/// NEARLIGHT_CACHE, or nearlight/ in the user's cache folder. It is made if need be. Throws InvalidArgument.
+std::filesystem::path cache_folder();
+
+/// Whether `text` means itself to a shell. nvcc and ninja put their arguments through one.
+bool is_plain_word(std::string_view text);
+
+}  // namespace nearlight::harness

@@ -1,0 +1,45 @@
+"""`nearlight` runs this folder, with a setup in JSON as the one argument."""
+
+import importlib
+import importlib.util
+import json
+import os
+import platform
+import sys
+from typing import Any
+
+
+def identify() -> dict[str, str]:
+    """The versions that matter, found without the seconds that importing PyTorch takes."""
+    from importlib import metadata
+
+    versions = {"python": platform.python_version()}
+    for name in ("torch", "triton"):
+        if importlib.util.find_spec(name) is not None:
+            try:
+                versions[name] = metadata.version(name)
+            except metadata.PackageNotFoundError:
+                versions[name] = "unknown"
+    return versions
+
+
+def describe_gpu_support() -> dict[str, Any]:
+    import torch
+
+    return {"cuda": torch.version.cuda, "sees_gpu": torch.cuda.is_available()}
+
+
+def main() -> None:
+    # A solution's own modules must not meet this folder's under their bare names.
+    sys.path[0] = os.path.dirname(sys.path[0])
+    setup = json.loads(sys.argv[1])
+    if "identify" in setup:
+        print("\n" + json.dumps(identify() | (describe_gpu_support() if setup["identify"] == "gpu" else {})))
+    elif "build" in setup:
+        sys.exit(importlib.import_module("nearlight_child.extension").build(setup["build"]))
+    else:
+        sys.exit(importlib.import_module("nearlight_child.callee").serve(setup, sys.argv[1]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,244 @@
+"""Loads a solution or a reference, and answers the harness's requests about it."""
+
+import contextlib
+import ctypes
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import json
+import os
+import random
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from nearlight_child import fouls, inputs, tensors
+from nearlight_child.tensors import Spec, VerdictError
+
+Message = dict[str, Any]
+_HERE = os.path.dirname(__file__)
+
+
+def _import_file(file: Path, root: Path) -> ModuleType:
+    """As a module under `root`, so that it can import its neighbours."""
+    sys.path.insert(0, str(root))
+    sys.dont_write_bytecode = True
+    name = ".".join(file.relative_to(root).with_suffix("").parts)
+    if file.suffix == ".py" and (name in sys.modules or name in sys.stdlib_module_names):
+        name = "nearlight_" + name
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+class Callee:
+    """Each public method answers the request of its name."""
+
+    def __init__(self, setup: Message) -> None:
+        self._setup = setup
+        self._device = torch.device("cuda", setup["gpu"]) if "gpu" in setup else torch.device("cpu")
+        self._is_reference = setup.get("reference", False)
+        self._is_problem = setup["is_problem"]
+        self._returns = True
+        self._arguments: list[Any] = []
+        self._outputs: list[Spec] = []
+        self._timed = False
+        self._kept: list[Any] = []  # what the harness is reading
+        self._returned: Any = None
+        self._threads: int | None = None
+        self._flops: int | None = None
+        self._case: Message = {}
+
+    def load(self, _: Message) -> Message:
+        if self._device.type == "cuda":
+            if not torch.cuda.is_available():
+                raise RuntimeError(f"PyTorch {torch.__version__} sees no GPU; try --device cpu")
+            torch.cuda.set_device(self._device)
+            torch.cuda.init()
+        file = Path(self._setup["file"])
+        try:
+            self._module = _import_file(file, Path(self._setup["root"]))
+        except SyntaxError as error:
+            print("".join(traceback.format_exception_only(error)), end="", file=sys.stderr)
+            raise VerdictError("compile_error", f"{file.name}:{error.lineno}: {error.msg}") from None
+        self._function = self._named(self._setup["function"])
+        fouls.refuse_patched_clocks()
+        self._returns = self._setup["returns"] if "returns" in self._setup else self._seems_to_return()
+        if "definition" in self._setup:
+            self._definition = json.loads(Path(self._setup["definition"]).read_bytes())
+            self._definition["folder"] = self._setup["folder"]
+        return {"returns": self._returns}
+
+    def _named(self, name: str) -> Callable[..., Any]:
+        function: Callable[..., Any] | None = getattr(self._module, name, None)
+        if not callable(function):
+            raise VerdictError("compile_error", f"{Path(self._setup['file']).name} has no function '{name}'")
+        return function
+
+    def _seems_to_return(self) -> bool:
+        given, wanted, in_place = (self._setup[key] for key in ("inputs", "outputs", "in_place"))
+        if in_place < wanted and _accepts(self._function, given + in_place):
+            return True
+        if _accepts(self._function, given + wanted):
+            return False
+        raise TypeError(
+            f"run must take the {given} inputs and return the results, or take {wanted} outputs too"
+        )
+
+    def begin(self, request: Message) -> Message:
+        self._case = request | {"workload": json.loads(request["workload"] or "null")}
+        self._flops = None if self._is_problem else 0
+        return {}
+
+    def draw(self, request: Message) -> Message:
+        self._kept = []
+        random.seed(int(request["seed"]))
+        torch.manual_seed(random.getrandbits(63))  # its CPU generator would read only the seed's low half
+        if self._is_problem:
+            maker = self._definition.get("custom_inputs_entrypoint")
+            function = self._named(maker) if maker else None
+            self._kept = inputs.draw_for_problem(self._case, self._definition, function, self._device)
+        else:
+            self._kept = inputs.draw_for_task(
+                self._case, getattr(self._module, "get_inputs", None), self._device
+            )
+        pairs = zip(self._case["drawn"], self._kept, strict=True)
+        return {"tensors": [tensors.describe(spec["name"], value) for spec, value in pairs]}
+
+    def expect(self, request: Message) -> Message:
+        self._outputs, self._timed = request["outputs"], request["timed"]
+        self._kept, self._returned = [], None
+        return {}
+
+    def bind(self, request: Message) -> Message:
+        self._arguments = [
+            tensors.borrow(spec, self._device) for spec in request["inputs"] + request["outputs"]
+        ]
+        return {}
+
+    def call(self) -> None:
+        """This is what is timed."""
+        if self._is_reference and self._flops is None:
+            with importlib.import_module("nearlight_child.flops").FlopCounter() as counter:
+                self._returned = self._function(*self._arguments)
+            self._flops = counter.flops
+            return
+        self._returned = self._function(*self._arguments)
+        if self._returns and not self._is_problem:
+            self._returned = list(
+                map(self._as_contracted, tensors.as_list(self._returned, self._outputs), self._outputs)
+            )
+        elif self._is_problem and not self._timed and not self._is_reference and self._device.type == "cuda":
+            fouls.refuse_unjoined_streams(self._device)
+
+    def _as_contracted(self, value: Any, spec: Spec) -> Any:
+        """A task's contract fixes the layout, so a view of an input must not stand in for the work."""
+        if type(value) is not torch.Tensor or list(value.shape) != spec["shape"]:
+            return value
+        memory = value.untyped_storage().data_ptr()
+        is_input = any(
+            type(given) is torch.Tensor and given.data_ptr() == memory for given in self._arguments
+        )
+        as_it_reads = value.device == self._device and not value.is_conj() and not value.is_neg()
+        if as_it_reads and not is_input and tensors.has_strides(value, spec["strides"]):
+            return value
+        return tensors.laid_out(value, spec["strides"], self._device)
+
+    def collect(self, _: Message) -> Message:
+        if not self._is_reference:
+            fouls.refuse_patched_clocks()
+            fouls.refuse_own_threads(self._setup["root"])
+            self._threads = self._threads or threading.active_count()
+            fouls.refuse_more_threads(self._threads)
+        if not self._returns:
+            return {}
+        described, copied = [], self._is_reference
+        for value, spec in zip(tensors.as_list(self._returned, self._outputs), self._outputs, strict=True):
+            if not self._is_reference:
+                fouls.refuse_lazy(spec["name"], value)
+            if isinstance(value, bool | int | float):
+                tensor = torch.tensor(value, dtype=tensors.dtype_of(spec), device=self._device)
+            elif isinstance(value, torch.Tensor):
+                tensor = tensors.plain(value, self._device)
+            else:
+                raise TypeError(f"{spec['name']}: expected a tensor, but it is {type(value).__name__}")
+            strides = (
+                spec["strides"] if list(tensor.shape) == spec["shape"] else tensors.row_major(tensor.shape)
+            )
+            if not tensors.has_strides(tensor, strides):
+                tensor = tensors.laid_out(tensor, strides, self._device)
+            copied |= not isinstance(value, torch.Tensor) or tensor.data_ptr() != value.data_ptr()
+            self._kept.append(tensor)
+            described.append(tensors.describe(spec["name"], tensor) | {"strides": strides})
+        return {"tensors": described, "copied": copied}
+
+    def flops(self, _: Message) -> Message:
+        return {"flops": self._flops}
+
+    def end(self, _: Message) -> Message:
+        self._arguments, self._kept, self._returned, self._threads = [], [], None, None
+        if self._device.type == "cuda":
+            torch.cuda.empty_cache()
+        return {}
+
+
+def _complaint(error: BaseException) -> Message:
+    if isinstance(error, VerdictError):
+        return {"error": str(error), "verdict": error.verdict}
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_HERE)
+    ]
+    frames = [frame for frame in frames if not frame.filename.startswith("<frozen")]
+    if not frames:
+        return {"error": str(error)}
+    print(
+        "".join(traceback.format_list(frames) + traceback.format_exception_only(error)),
+        end="",
+        file=sys.stderr,
+    )
+    cause = str(error).strip().partition("\n")[0]
+    return {
+        "error": f"{os.path.basename(frames[0].filename)}:{frames[0].lineno}: {type(error).__name__}: {cause}"
+    }
+
+
+def serve(setup: Message, setup_text: str) -> int:
+    callee = Callee(setup)
+    answer = ctypes.create_string_buffer(1)
+
+    def handle(request_text: bytes | None) -> int | None:
+        nonlocal answer
+        try:
+            if request_text is None:
+                callee.call()
+                return None
+            request = json.loads(request_text)
+            message = getattr(callee, request["do"])(request)
+        except BaseException as error:
+            message = _complaint(error)
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        answer = ctypes.create_string_buffer(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
+        return ctypes.addressof(answer)
+
+    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(handle)
+    status: int = ctypes.CDLL(setup["library"]).nearlight_child_main(setup_text.encode(), handler)
+    return status

@@ -1,0 +1,92 @@
+"""Runs the command as a user does, on tasks that are written for the occasion."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from nearlight._library import library_path
+
+ROOT = Path(__file__).resolve().parents[2]
+KERNELS = Path(__file__).parent / "kernels"
+COMMAND = library_path().parent.parent / "bin" / "nearlight"
+DEVICES = ["cpu", "cuda"]
+COPY = (ROOT / "examples/spin/reference.cpp").read_text()
+
+_cache = tempfile.TemporaryDirectory(prefix="nearlight-cache-")
+ENVIRONMENT = {"NEARLIGHT_CACHE": _cache.name, "NEARLIGHT_PYTHON": sys.executable} | os.environ
+
+
+def run(*arguments, **settings):
+    command = [COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT | settings, check=False)
+
+
+@functools.cache
+def _why_no_gpu():
+    refusal = run("bench", "convnext-backward", "--device", "cuda", "--case", "0").stderr
+    return refusal if "cannot use cuda" in refusal else ""
+
+
+def require(device):
+    if device == "cuda" and _why_no_gpu():
+        (pytest.fail if os.environ.get("NEARLIGHT_REQUIRE_GPU") == "1" else pytest.skip)(_why_no_gpu())
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    report: dict
+    trace: list
+
+    @property
+    def cases(self):
+        assert self.report, self.out + self.err
+        return self.report["cases"]
+
+
+def evaluate(*arguments, device="cpu", **settings):
+    require(device)
+    with tempfile.TemporaryDirectory() as folder:
+        report, trace = Path(folder, "report.json"), Path(folder, "trace.jsonl")
+        done = run("eval", *arguments, "--device", device, "--json", report, "-o", trace, **settings)
+        report = json.loads(report.read_text()) if report.exists() else {}
+        return Outcome(done.returncode, done.stdout, done.stderr, report, read_trace(trace))
+
+
+def read_trace(file):
+    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def copy_task(
+    folder, cases="{ KIND = 0, timed = false }", dtype="float32", gate=None, size=4096, name="copy"
+):
+    """y = x, with a scalar input that tells a solution what to do."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "reference.cpp").write_text(COPY)
+    (folder / "task.toml").write_text(f"""schema_version = "1.1"
+[task]
+name = "test/{name}"
+[metadata.kernel]
+axes = {{ N = {size} }}
+inputs = [{{ name = "x", dtype = "{dtype}", shape = ["N"] }},
+          {{ name = "kind", dtype = "int64", value = "KIND" }}]
+outputs = [{{ name = "y", dtype = "{dtype}", shape = ["N"], widen = false }}]
+bytes = "{8 if dtype == "float32" else 4}*N"
+gate = {gate or '{ kind = "relative_l2", limit = 1e-5 }'}
+cases = [{cases}]
+""")
+    return folder
+
+
+def native_solution(folder, device):
+    return shutil.copy(KERNELS / "dishonest.cpp", folder / f"kernel.{'cu' if device == 'cuda' else 'cpp'}")
