@@ -1,0 +1,1 @@
+nearlight_test(perf_issues suite_test.cpp LIBRARIES nearlight_perf_issues)
