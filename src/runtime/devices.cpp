@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <thread>
 
 #include "nearlight/error.hpp"
@@ -32,13 +33,29 @@ std::string cpu_name() {
 
 std::size_t system_value(int name) { return static_cast<std::size_t>(std::max(sysconf(name), 0L)); }
 
+// Of this machine's own cores. In a virtual machine the C library may report the whole host's, ten times as
+// much.
+std::size_t last_level_cache_bytes() {
+  std::set<std::string> groups;
+  std::size_t bytes = 0;
+  for (std::size_t core = 0; core < system_value(_SC_NPROCESSORS_CONF); ++core) {
+    const std::string cache = fmt::format("/sys/devices/system/cpu/cpu{}/cache/index3/", core);
+    std::string group;
+    std::size_t kibibytes = 0;
+    std::ifstream(cache + "shared_cpu_list") >> group;
+    std::ifstream(cache + "size") >> kibibytes;
+    if (groups.insert(group).second) bytes += kibibytes * 1024;
+  }
+  return bytes > 0 ? bytes
+                   : std::max(system_value(_SC_LEVEL3_CACHE_SIZE), system_value(_SC_LEVEL2_CACHE_SIZE));
+}
+
 const DeviceProperties& cpu_properties() {
   static const DeviceProperties properties{
       .kind = DeviceKind::cpu,
       .name = cpu_name(),
       .multiprocessors = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U)),
-      .last_level_cache_bytes =
-          std::max(system_value(_SC_LEVEL3_CACHE_SIZE), system_value(_SC_LEVEL2_CACHE_SIZE)),
+      .last_level_cache_bytes = last_level_cache_bytes(),
       .memory_bytes = system_value(_SC_PHYS_PAGES) * system_value(_SC_PAGESIZE)};
   return properties;
 }
