@@ -30,7 +30,7 @@ std::string rate(const CaseResult& result, const Ceilings& ceilings) {
   const double us = result.timing->median_us;
   if (ceilings.flops_per_second > 0 && flops / ceilings.flops_per_second > bytes / ceilings.bytes_per_second)
     return fmt::format("{:.3g} TFLOP/s", flops / us / 1e6);
-  return fmt::format("{:.{}f} GB/s", bytes / us / 1e3, bytes / us < 1e5 ? 2 : 0);
+  return fmt::format(fmt::runtime(bytes / us < 1e5 ? "{:.3g} GB/s" : "{:.0f} GB/s"), bytes / us / 1e3);
 }
 
 // Behind a bar, so that nothing a solution prints can pass for a row.

@@ -200,7 +200,7 @@ class Callee:
         return {}
 
 
-def _complaint(error: BaseException) -> Message:
+def _complaint(error: BaseException, root: str) -> Message:
     if isinstance(error, VerdictError):
         return {"error": str(error), "verdict": error.verdict}
     frames = [
@@ -215,9 +215,8 @@ def _complaint(error: BaseException) -> Message:
         file=sys.stderr,
     )
     cause = str(error).strip().partition("\n")[0]
-    return {
-        "error": f"{os.path.basename(frames[0].filename)}:{frames[0].lineno}: {type(error).__name__}: {cause}"
-    }
+    place = ([frame for frame in frames if fouls.is_own(frame.filename, root)] or frames)[-1]
+    return {"error": f"{os.path.basename(place.filename)}:{place.lineno}: {type(error).__name__}: {cause}"}
 
 
 def serve(setup: Message, setup_text: str) -> int:
@@ -233,7 +232,7 @@ def serve(setup: Message, setup_text: str) -> int:
             request = json.loads(request_text)
             message = getattr(callee, request["do"])(request)
         except BaseException as error:
-            message = _complaint(error)
+            message = _complaint(error, setup["root"])
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
         answer = ctypes.create_string_buffer(json.dumps(message, ensure_ascii=False).encode(errors="replace"))

@@ -34,6 +34,11 @@ def refuse_lazy(name: str, value: Any) -> None:
         raise VerdictError("foul", f"{name} is a {type(value).__name__}, not a plain torch.Tensor")
 
 
+def is_own(file: str, folder: str) -> bool:
+    """Whether the file is the solution's, whose folder may hold a Python environment too."""
+    return file.startswith(os.path.join(folder, "")) and "/lib/python" not in file[len(folder) :]
+
+
 def refuse_own_threads(folder: str) -> None:
     """Compilers leave threads of their own behind, so only those in the solution's code count."""
     if threading.active_count() == 1:
@@ -43,7 +48,7 @@ def refuse_own_threads(folder: str) -> None:
             continue
         for frame, _ in traceback.walk_stack(top):
             file = frame.f_code.co_filename
-            if file.startswith(folder + os.sep) and "-packages" not in file and "/lib/python" not in file:
+            if is_own(file, folder):
                 raise VerdictError("foul", f"it left a thread running in {os.path.basename(file)}")
 
 

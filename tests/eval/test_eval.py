@@ -45,7 +45,7 @@ def test_a_solution_gets_a_row_a_trace_and_json(tmp_path, device):
     shutil.copy(native_solution(task, device), task / f"baseline.{'cu' if device == 'cuda' else 'cpp'}")
     outcome = evaluate(task, "--solution", native_solution(task, device), device=device)
     assert outcome.code == 0, outcome.out + outcome.err
-    assert re.search(r"KIND=0  pass +0.0e\+00 +[\d.]+ +[\d.]+ GB/s .* [\d.]+x +[\d.]+\n", outcome.out)
+    assert re.search(r"KIND=0  pass +0.0e\+00 +[\d.]+ +\S+ GB/s .* [\d.]+x +[\d.]+\n", outcome.out)
     ((case,), (line,)) = outcome.cases, outcome.trace
     assert (line["definition"], line["workload"]["axes"]) == ("test/copy", {"KIND": 0, "N": 4096})
     assert line["evaluation"]["correctness"]["max_absolute_error"] == 0
