@@ -71,6 +71,7 @@ for purpose in "$@"; do
       ;;
     gtest) install_packages libgtest-dev libgmock-dev ;;
     pytest)
+      install_packages chromium:chromium
       install_requirements pytest
       has_torch || install_requirements torch
       install_requirements models "$(torch_pin)"

@@ -7,6 +7,7 @@
 
 #include "record/digest.hpp"
 #include "record/draft.hpp"
+#include "task/catalog.hpp"
 
 namespace nearlight::records {
 namespace {
@@ -18,7 +19,7 @@ using Side = std::vector<ArgumentSpec> Case::*;
 std::string dtype_of(const ArgumentSpec& argument) {
   static const std::map<std::string_view, std::string> kKernelIndexNames{
       {"float16", "fp16"}, {"bfloat16", "bf16"}, {"float32", "fp32"}, {"float64", "fp64"}};
-  const std::string_view name = name_of(argument.dtype);
+  const std::string name = harness::dtype_name(argument);
   const auto found = kKernelIndexNames.find(name);
   return found == kKernelIndexNames.end() ? token(name) : found->second;
 }
@@ -135,8 +136,21 @@ Json terms_of(const Case& spec) {
                              {"relative_l2", gate.relative_l2}});
   if (const auto& part = gate.elementwise)
     terms.set("elementwise", Json::Array{part->atol, part->rtol, part->matched_ratio});
+  if (gate.sol) {
+    terms.set("sol", Json::object({{"error_cap", gate.sol->error_cap},
+                                   {"allow_negative_inf", only_if(gate.sol->allow_negative_inf)}}));
+  }
   for (const harness::Measure& measure : gate.measures) terms.set("measure " + measure.name, measure.limit);
   return terms;
+}
+
+// A SOL-ExecBench problem is defined by its reference. A task's may be rewritten without changing the task.
+Json reference_of(const harness::Task& task) {
+  if (task.definition.empty()) return {};
+  const std::string digest = digest_of_bytes(parse_json(task.definition).text("reference"));
+  return Json::object(
+      {{"language", "python"},
+       {"artifact", Json::object({{"uri", "definition.json#/reference"}, {"digest", digest}})}});
 }
 
 std::string shortest(double limit) {
@@ -181,10 +195,11 @@ Json operation_spec(const harness::Task& task) {
   const Json outputs = signature.arguments(&Case::outputs);
   const bool in_place = std::ranges::any_of(task.cases.front().outputs, &ArgumentSpec::in_place);
   // The name tells apart two tasks that have one signature.
-  return Json::object({{"family", slug(task.name.substr(task.name.find('/') + 1))},
+  return Json::object({{"family", slug(harness::short_name(task))},
                        {"axes", signature.axes()},
                        {"inputs", inputs},
                        {"outputs", outputs},
+                       {"reference", reference_of(task)},
                        {"semantics", Json::object({{"expression", clipped(task.name, 2000)},
                                                    {"mutation", in_place ? "in_place" : "destination"},
                                                    {"determinism", "unspecified"}})}});

@@ -22,6 +22,7 @@ std::string name_for(const std::string& path) {
       {"measurement.setupIncluded", "Set-up is timed"},
       {"measurement.warmupIterations", "Warm-up calls"},
       {"measurement.measuredIterations", "Timed calls"},
+      {"measurement.inputRegeneration", "Fresh inputs"},
       {"measurement.outlierPolicy", "Outliers"},
       {"measurement.primaryStatistic", "Primary statistic"},
       {"correctness.reference", "Reference"},
@@ -59,7 +60,8 @@ void flatten(const Json& value, const std::string& path, Facts& facts) {
     facts.push_back({name_for(path), shown(value)});
     return;
   }
-  for (const auto& [key, member] : *members) flatten(member, path.empty() ? key : path + "." + key, facts);
+  for (const auto& [key, member] : *members)
+    flatten(member, path.empty() ? key : fmt::format("{}.{}", path, key), facts);
 }
 
 Facts flattened(const Json& document, std::string_view path) {

@@ -16,9 +16,15 @@
 
 namespace nearlight::records {
 
+template <typename Value>
+struct Keyed {
+  std::string key;
+  Value value;
+};
+
 class Json {
  public:
-  struct Member;
+  using Member = Keyed<Json>;
   using Array = std::vector<Json>;
   using Object = std::vector<Member>;  ///< in the order written
 
@@ -70,11 +76,6 @@ class Json {
 
  private:
   std::variant<std::monostate, bool, double, std::string, Array, Object> value_;
-};
-
-struct Json::Member {
-  std::string key;
-  Json value;
 };
 
 /// The text, or null if it is empty.

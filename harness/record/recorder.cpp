@@ -23,14 +23,14 @@ Json protocol_spec(const Evaluation& evaluation) {
                     {"setupIncluded", false},
                     {"warmupIterations", protocol.warmup_calls},
                     {"measuredIterations", protocol.timed_calls},
+                    {"inputRegeneration", "every_call"},
                     {"outlierPolicy", "None is dropped; a case's time is the median of its calls."},
                     {"primaryStatistic", kPrimaryStatistic}});
   const std::string reference =
       "The task's own, on fresh draws: " + std::to_string(protocol.checked_draws) + " a case";
   const char* notes =
-      "Before each call the inputs move and the last-level cache is flushed. A suite's latency is the "
-      "geometric "
-      "mean of its cases.";
+      "Before each call the inputs are drawn again at a new address, and the last-level cache is flushed. A "
+      "suite's latency is the geometric mean of its cases.";
   return Json::object({{"harness", Json::object({{"name", "Nearlight"}, {"version", kProtocolVersion}})},
                        {"measurement", measurement},
                        {"correctness", Json::object({{"reference", reference}, {"comparator", kComparator}})},
@@ -45,15 +45,15 @@ Json own_revision() {
 // Nearlight's commit says nothing of a solution that was built in somebody's own folder.
 bool is_nearlights_own(const Evaluation& evaluation) {
   std::error_code ignored;
-  return evaluation.solution.sources.empty() &&
+  return evaluation.solution.sources.empty() && evaluation.solution.name.empty() &&
          fs::equivalent(evaluation.task.folder / ".." / "..", harness::installed_tasks(), ignored);
 }
 
 std::vector<harness::SourceFile> entry_first(const harness::SolutionInfo& solution) {
   std::vector<harness::SourceFile> sources = solution.sources;
   const std::string file = solution.entry.substr(0, solution.entry.find("::"));
-  std::ranges::stable_partition(sources,
-                                [&](const harness::SourceFile& source) { return source.path == file; });
+  const auto entry = std::ranges::find(sources, file, &harness::SourceFile::path);
+  if (entry != sources.end()) std::iter_swap(sources.begin(), entry);
   return sources;
 }
 

@@ -16,6 +16,7 @@ namespace {
 // More than a record keeps of a message, even after its paths are shortened.
 constexpr std::size_t kLongestInput = std::size_t{1} << 15U;
 constexpr std::string_view kDelimiters = " \t\r\"'`()[]<>{},;=:";
+constexpr std::string_view kOpeners = " \t\r\n\"'`([<{,;=:@";
 
 bool is_in_word(char letter) {
   const auto byte = static_cast<unsigned char>(letter);
@@ -27,7 +28,7 @@ std::size_t path_start(std::string_view before) {
   if (before.ends_with("file://")) return before.size() - 7;
   const std::size_t start = before.find_last_not_of(".~") + 1;
   before = before.substr(0, start);
-  for (const std::string_view lead : {"-I", "-L", "-o", "-isystem", "‘", "“", "\n"}) {
+  for (const std::string_view lead : {"-I", "-L", "-o", "-isystem", "‘", "“"}) {
     if (before.ends_with(lead)) return start;
   }
   // A colour's escape sequence ends in m or K.
@@ -35,7 +36,7 @@ std::size_t path_start(std::string_view before) {
   const bool after_colour = escape != std::string_view::npos &&
                             before.find_first_not_of("[0123456789;", escape + 1) == before.size() - 1;
   const bool starts =
-      before.empty() || after_colour || kDelimiters.find(before.back()) != std::string_view::npos;
+      before.empty() || after_colour || kOpeners.find(before.back()) != std::string_view::npos;
   return starts ? start : std::string_view::npos;
 }
 

@@ -30,7 +30,8 @@ std::int64_t milliseconds_in(const std::string& stamp) {
   if (rest == nullptr) throw refuse();
   std::int64_t fraction = 0;
   if (*rest == '.') {
-    for (int weight = 100; *++rest >= '0' && *rest <= '9'; weight /= 10) fraction += (*rest - '0') * weight;
+    ++rest;
+    for (int weight = 100; *rest >= '0' && *rest <= '9'; weight /= 10) fraction += (*rest++ - '0') * weight;
   }
   std::tm zone{};
   if (*rest != '\0') rest = strptime(rest, "%z", &zone);

@@ -1,0 +1,41 @@
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+from record_support import ROOT, failed, fixture, invented, record, save, seal
+
+
+def generate(*arguments):
+    command = [sys.executable, ROOT / "tools/performance_tables.py", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_tables_and_chart_follow_the_newest_run_that_stands(tmp_path):
+    task = fixture()["operation"]["metadata"]["title"].split("/")[-1]
+    runs = [invented("old", 1), invented("current", 10, 40), invented("revoked", 2), failed("failed")]
+    for year, document in enumerate(runs, 2020):
+        document["run"]["spec"]["observedAt"] = f"{year}-01-01T00:00:00Z"
+        for case in document["results"]["cases"]:
+            case.update(label="a<b|c", baseline_ns=80_000, bound_ns=5_000)
+        save(seal(document), tmp_path / "records")
+    record("revoke", tmp_path / "records/revoked.json", "--reason", "wrong")
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "README.md").write_text(f"<!-- records: chart {task} -->\n<!-- end -->\n")
+    page = tmp_path / "docs/performance.md"
+    regions = (f"<!-- records: {words} -->\nstale\n<!-- end -->\n" for words in (f"cases {task}", "tasks *"))
+    page.write_text("before\n" + "between\n".join(regions))
+
+    assert generate("--root", tmp_path, "--check").returncode == 1
+    assert "stale" in page.read_text()
+    assert generate("--root", tmp_path).returncode == 0
+    assert generate("--root", tmp_path, "--check").returncode == 0
+    text = page.read_text()
+    assert "| a<b\\|c | 40.0 | 5.0 | 12% | 80.0 | 2.00× |" in text
+    assert "(../records/current.json) | 2 | 20.0 | 25% | 12% |" in text
+    assert ("stale" in text, "before" in text, "between" in text) == (False, True, True)
+    bars = ElementTree.parse(tmp_path / f"docs/{task}.svg").iterfind("*[@class='own'][@height='15']")
+    first, second = (float(bar.get("width")) for bar in bars)
+    assert second == 4 * first
+
+    page.write_text("<!-- records: cases another -->\n<!-- end -->\n")
+    assert "no timed run for 'another'" in generate("--root", tmp_path).stderr

@@ -1,0 +1,147 @@
+"""--record on bench and eval."""
+
+import getpass
+import json
+import os
+import re
+import resource
+import signal
+import socket
+import subprocess
+
+import pytest
+from record_support import FIXTURES, ROOT, nearlight, record, require_schemas
+
+COPY = (ROOT / "examples/spin/reference.cpp").read_text()
+
+
+@pytest.fixture(scope="module")
+def task(tmp_path_factory):
+    """A copy of 32 numbers, in a folder whose name must not reach a record."""
+    folder = tmp_path_factory.mktemp("private place")
+    (folder / "task.toml").write_text((ROOT / "examples/spin/task.toml").read_text())
+    (folder / "reference.cpp").write_text(COPY)
+    return folder
+
+
+def evaluate(task, source, output, *options, **settings):
+    (task / "mine.cpp").write_text(source)
+    arguments = (
+        "--solution",
+        task / "mine.cpp",
+        "--device",
+        "cpu",
+        "--case",
+        "1",
+        "--record",
+        output,
+        *options,
+    )
+    return nearlight(
+        "eval", task, *arguments, env=os.environ | {"NEARLIGHT_CACHE": str(task / "cache")}, **settings
+    )
+
+
+def require_nothing_private(text):
+    words = set(re.findall(r"[\w.-]+", text))
+    assert not words & {getpass.getuser(), socket.gethostname(), "private"}
+    assert not re.search(r"""[\s"'(=]/\w""", text)
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda"])
+def benched(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bench")
+    options = (
+        "--device",
+        request.param,
+        "--case",
+        "1",
+        "--json",
+        folder / "report",
+        "--record",
+        f"{folder}/runs/",
+    )
+    done = nearlight("bench", "convnext-backward", *options)
+    if "cannot use cuda" in done.stderr:
+        (pytest.fail if os.environ.get("NEARLIGHT_REQUIRE_GPU") == "1" else pytest.skip)(done.stderr)
+    assert done.returncode == 0, done.stdout + done.stderr
+    (path,) = (folder / "runs").iterdir()
+    assert str(path) in done.stdout
+    return path, json.loads((folder / "report").read_text())
+
+
+def test_bench_records_its_samples_and_its_commit(benched):
+    path, report = benched
+    record("verify", path)
+    require_nothing_private(path.read_text())
+    document = json.loads(path.read_text())
+    for side in ("solution", "baseline"):
+        samples = [1000 * us for us in report["cases"][0][side]["samples_us"]]
+        assert document["samples"][0][f"{side}_ns"] == pytest.approx(samples, abs=0.51)
+    assert document["run"]["spec"]["measurements"][0]["value"] == pytest.approx(
+        1000 * report["summary"]["geometric_mean_us"], abs=2
+    )
+    environment = document["environment"]["spec"]
+    assert environment["hardware"]["product"] == report["device"]["name"]
+    assert ("driver" in environment["software"]) == (report["device"]["id"] != "cpu")
+    if (ROOT / ".git").exists():
+        commit = document["implementation"]["spec"]["projectRevision"]["commit"]
+        subprocess.run(["git", "cat-file", "-e", commit], cwd=ROOT, check=True)
+        assert commit not in json.dumps([document[part] for part in ("protocol", "environment", "workload")])
+
+
+def test_a_record_of_bench_fits_the_schemas(benched):
+    require_schemas(json.loads(benched[0].read_text()))
+
+
+def test_eval_records_sources_and_failures_in_one_group(task, tmp_path):
+    sources = {
+        "passed": COPY,
+        "incorrect_numerical": COPY.replace("/ 8", "/ 16"),
+        "compile_error": COPY.replace("return 0;", "return nothing;"),
+    }
+    for status, source in sources.items():
+        path = tmp_path / f"{status}.json"
+        assert evaluate(task, source, path).returncode == (status != "passed")
+        record("verify", path)
+        require_nothing_private(path.read_text())
+        document = json.loads(path.read_text())
+        assert document["run"]["spec"]["status"] == status
+        assert ("timing" in document["run"]["spec"]) == (status == "passed")
+        assert document["source"] == [{"path": "mine.cpp", "content": source}]
+    assert re.search(r"\| mine\.cpp:\d+:\d+: error: .*nothing", record("show", path).stdout)
+    assert "3 runs, 1 ranked" in record("rank", tmp_path).stdout
+    for path in tmp_path.iterdir():
+        require_schemas(json.loads(path.read_text()))
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_write_that_fails_or_is_killed_leaves_the_old_record(task, tmp_path, killed):
+    path = tmp_path / "run.json"
+    before = (FIXTURES / "record-v1.json").read_bytes()
+    path.write_bytes(before)
+
+    def allow_half_a_record():
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2,) * 2)
+
+    (task / "solution.cpp").write_text(COPY)
+    arguments = ("bench", task, "--device", "cpu", "--case", "1", "--record", path)
+    environment = os.environ | {"NEARLIGHT_CACHE": str(task / "cache")}
+    assert nearlight(*arguments[:-2], env=environment).returncode == 0
+    done = nearlight(*arguments, env=environment, preexec_fn=allow_half_a_record)
+    assert "1/1 passed" in done.stdout
+    assert done.returncode == (-signal.SIGXFSZ if killed else 2)
+    assert killed or f"cannot write '{path}'" in done.stderr
+    assert path.read_bytes() == before
+    ranked = record("rank", tmp_path)
+    assert ("1 run, 1 ranked" in ranked.stdout, ranked.stderr) == (True, "")
+
+
+def test_a_path_that_cannot_be_written_is_refused_before_the_run(tmp_path):
+    (tmp_path / "file").touch()
+    for path in (tmp_path / "missing" / "run.json", f"{tmp_path}/file/", ""):
+        done = nearlight("bench", "convnext-backward", "--record", path)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert "cannot " in done.stderr

@@ -1,0 +1,223 @@
+"""Writes the tables of docs/performance.md and the README's chart from the records under records/.
+
+A region runs from `<!-- records: KIND WORDS -->` to `<!-- end -->`:
+
+    cases TASK       a row for each timed case of one task
+    tasks PATTERN..  a row for each task whose name matches
+    chart TASK       a picture of one task's cases, kept as docs/TASK.svg
+"""
+
+import argparse
+import json
+import re
+import sys
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from html import escape
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+PAGES = ("README.md", "docs/performance.md")
+REGION = re.compile(r"(<!-- records: (\w+) ([^>]*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+CHART_STYLE = """
+text { font: 12px system-ui, -apple-system, "Segoe UI", Roboto, sans-serif; fill: #5c6675 }
+.strong { font-weight: 600; fill: #161b24 } .title { font-size: 15px }
+.page { fill: #fff; stroke: #e2e5ea } .baseline { fill: #dfe3ea }
+.own { fill: #1f5fd6 } .bound { fill: #f08c1a }
+@media (prefers-color-scheme: dark) {
+  text { fill: #9aa4b2 } .strong { fill: #e8ebf0 }
+  .page { fill: #161b22; stroke: #29303b } .baseline { fill: #2c3440 } .own { fill: #6ea8ff }
+}
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    record: Any
+
+    @property
+    def task(self) -> str:
+        return str(self.record["operation"]["metadata"]["title"]).split("/")[-1]
+
+    @property
+    def device(self) -> str:
+        return str(self.record["environment"]["spec"]["hardware"]["product"])
+
+    @property
+    def cases(self) -> list[Any]:
+        return [case for case in self.record["results"]["cases"] if "time_ns" in case]
+
+    def figure(self, metric: str) -> float | None:
+        measurements = self.record["run"]["spec"]["measurements"]
+        return next((float(found["value"]) for found in measurements if found["metric"] == metric), None)
+
+
+def current_runs(root: Path) -> dict[str, Run]:
+    """For each task, the newest run that has a time and was not revoked."""
+    files = {path: json.loads(path.read_text("utf-8")) for path in sorted(root.glob("records/**/*.json"))}
+    notes = [file["note"] for file in files.values() if file["format"] == "nearlight-note"]
+    revoked = {note["run"] for note in notes if note["kind"] == "revoked"}
+    runs = [
+        Run(path.relative_to(root), file)
+        for path, file in files.items()
+        if file["format"] == "nearlight-record"
+        and "timing" in file["run"]["spec"]
+        and file["digest"] not in revoked
+    ]
+    return {run.task: run for run in sorted(runs, key=lambda run: run.record["run"]["spec"]["observedAt"])}
+
+
+def cell(value: float | None, form: str) -> str:
+    return "" if value is None else form.format(value)
+
+
+def micro(ns: float | None) -> str:
+    return "" if ns is None else f"{ns / 1000:.1f}"
+
+
+def over_time(case: Any, key: str) -> float | None:
+    return float(case[key] / case["time_ns"]) if key in case else None
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    def line(cells: list[str]) -> str:
+        return "| " + " | ".join(text.replace("|", "\\|") for text in cells) + " |\n"
+
+    return line(header) + "|---" + "|---:" * (len(header) - 1) + "|\n" + "".join(map(line, rows))
+
+
+def case_table(run: Run) -> str:
+    rows = [
+        [
+            case["label"],
+            micro(case["time_ns"]),
+            micro(case.get("bound_ns")),
+            cell(over_time(case, "bound_ns"), "{:.0%}"),
+            micro(case.get("baseline_ns")),
+            cell(over_time(case, "baseline_ns"), "{:.2f}×"),
+        ]
+        for case in run.cases
+    ]
+    figures = [
+        f"Geometric mean {micro(run.figure('latency'))} µs",
+        f"arithmetic mean {micro(run.record['run']['spec']['timing']['latencyNs']['mean'])} µs",
+        cell(run.figure("speedup"), "mean speed-up {:.2f}×"),
+        cell(run.figure("sol_score"), "SOL score {:.3f}"),
+        cell(
+            max((case["relative_l2"] for case in run.cases if "relative_l2" in case), default=None),
+            "largest relative L2 error {:.1e}",
+        ),
+    ]
+    header = ["Case", "µs", "Bound µs", "Of bound", "Baseline µs", "Speed-up"]
+    source = f"From [the record](../{run.path.as_posix()}) of a run on an {run.device}."
+    return f"{table(header, rows)}\n{', '.join(filter(None, figures))}.\n{source}\n"
+
+
+def task_table(runs: list[Run]) -> str:
+    rows = []
+    for run in runs:
+        shares = [share for case in run.cases if (share := over_time(case, "bound_ns"))]
+        rows.append(
+            [
+                f"[`{run.task}`](../{run.path.as_posix()})",
+                str(len(run.cases)),
+                micro(run.figure("latency")),
+                f"{geometric_mean(shares):.0%}" if shares else "",
+                cell(min(shares, default=None), "{:.0%}"),
+                cell(run.figure("speedup"), "{:.2f}×"),
+                cell(run.figure("sol_score"), "{:.3f}"),
+            ]
+        )
+    return table(["Task", "Timed cases", "µs", "Of bound", "Worst case", "Speed-up", "SOL score"], rows)
+
+
+def chart(run: Run) -> str:
+    """A bar for each case, on the scale of its baseline."""
+    width, left, span, top, step = 760, 136, 460, 96, 23
+    cases = [case for case in run.cases if "baseline_ns" in case]
+    height = top + step * len(cases) + 14
+
+    def text(x: float, y: float, words: str, look: str = "", anchor: str = "start") -> str:
+        return f'<text x="{x:.0f}" y="{y:.0f}" class="{look}" text-anchor="{anchor}">{escape(words)}</text>'
+
+    def box(x: float, y: float, length: float, look: str, thickness: int = 15) -> str:
+        return (
+            f'<rect x="{x:.0f}" y="{y:.0f}" width="{length:.1f}" height="{thickness}" rx="2" class="{look}"/>'
+        )
+
+    title = f"{run.task} on an {run.device}"
+    marks = [text(20, 31, title, "strong title")]
+    keys = {"bound": "speed of light", "own": "Nearlight", "baseline": run.record["results"]["baseline"]}
+    for index, (look, name) in enumerate(keys.items()):
+        marks += [box(20 + 120 * index, 45, 11, look, 11), text(37 + 120 * index, 55, name)]
+    marks += [
+        text(left, top - 9, "time, as a share of the baseline's"),
+        text(width - 92, top - 9, "baseline", anchor="end"),
+    ]
+    marks.append(text(width - 20, top - 9, "speed-up", anchor="end"))
+    for index, case in enumerate(cases):
+        y, scale = top + step * index, span / max(case["baseline_ns"], case["time_ns"])
+        marks += [
+            text(20, y + 12, case["label"]),
+            box(left, y, scale * case["baseline_ns"], "baseline"),
+            box(left, y, scale * case["time_ns"], "own"),
+            box(left, y, scale * case.get("bound_ns", 0), "bound"),
+            text(left + scale * case["time_ns"] + 7, y + 12, f"{micro(case['time_ns'])} µs", "strong"),
+            text(width - 92, y + 12, f"{case['baseline_ns'] / 1000:.0f} µs", anchor="end"),
+            text(width - 20, y + 12, f"{case['baseline_ns'] / case['time_ns']:.1f}×", "strong", "end"),
+        ]
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}">',
+            f"<title>{escape(title)}</title><style>{CHART_STYLE}</style>",
+            f'<rect x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="10" class="page"/>',
+            *marks,
+            "</svg>\n",
+        ]
+    )
+
+
+def generate(root: Path) -> dict[Path, str]:
+    runs = current_runs(root)
+    files: dict[Path, str] = {}
+
+    def fill(region: re.Match[str]) -> str:
+        start, kind, words, end = region.groups()
+        chosen = [runs[task] for task in sorted(runs) if any(fnmatch(task, word) for word in words.split())]
+        if not chosen:
+            raise SystemExit(f"records/ has no timed run for '{words}'")
+        if kind == "cases":
+            return f"{start}{case_table(chosen[0])}{end}"
+        if kind == "tasks":
+            return f"{start}{task_table(chosen)}\n{end}"
+        if kind != "chart":
+            raise SystemExit(f"'{kind}' is no kind of region; expected cases, tasks or chart")
+        picture = f"docs/{chosen[0].task}.svg"
+        files[root / picture] = chart(chosen[0])
+        return f"{start}![Each case of {chosen[0].task}, beside its baseline and bound]({picture})\n{end}"
+
+    for page in PAGES:
+        files[root / page] = REGION.sub(fill, (root / page).read_text("utf-8"))
+    return files
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--check", action="store_true", help="write nothing, and exit 1 if a file is stale")
+    parser.add_argument("--root", type=Path, default=Path(__file__).resolve().parent.parent)
+    arguments = parser.parse_args()
+    files = generate(arguments.root)
+    stale = [path for path, text in files.items() if not path.exists() or path.read_text("utf-8") != text]
+    for path in stale:
+        if arguments.check:
+            print(f"{path} is stale; run tools/performance_tables.py", file=sys.stderr)
+        else:
+            path.write_text(files[path], "utf-8")
+            print(f"wrote {path}")
+    return 1 if stale and arguments.check else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
