@@ -42,6 +42,8 @@ class Session {
   [[nodiscard]] const std::optional<BuildFailure>& build_failure() const { return build_failure_; }
   [[nodiscard]] const ChildPlan& plan() const { return plan_; }
   [[nodiscard]] Examiner& examiner() { return *examiner_; }
+  /// Null if the solution did not build.
+  [[nodiscard]] Runner* runner() { return runner_.get(); }
 
   CaseResult evaluate(const Case& spec);
 

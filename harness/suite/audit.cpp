@@ -1,0 +1,231 @@
+#include "suite/audit.hpp"
+
+#include <algorithm>
+
+#include "eval/selection.hpp"
+#include "eval/session.hpp"
+#include "nearlight/dlpack.hpp"
+#include "solution/task_code.hpp"
+#include "suite/schema.hpp"
+#include "suite/values.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+using Results = std::vector<Values>;
+
+void add_once(std::vector<std::string>& list, const std::string& text) {
+  if (std::ranges::count(list, text) == 0) list.push_back(text);
+}
+
+void check_gate(const Case& spec, std::vector<std::string>& problems) {
+  const Gate& gate = spec.gate;
+  if (!gate.compares()) return;
+  const bool has_floats = std::ranges::any_of(
+      spec.outputs, [](const ArgumentSpec& output) { return output.compare && is_floating(output.dtype); });
+  const bool elements_may_err =
+      gate.elementwise &&
+      (gate.elementwise->atol > 0 || gate.elementwise->rtol > 0 || gate.elementwise->matched_ratio < 1);
+  for (const ArgumentSpec& output : spec.outputs) {
+    if (!output.compare) continue;
+    const std::optional<double> limit = output.limit ? output.limit : gate.relative_l2;
+    if (is_floating(output.dtype)) {
+      if (gate.exact || limit == 0.0 || (gate.elementwise && !elements_may_err)) {
+        add_once(problems, "the float result '" + output.name +
+                               "' is gated at zero, which honest rounding fails; use relative_l2, at 1e-3 "
+                               "for 16 bits or 1e-5 for 32");
+      }
+    } else if (output.limit > 0.0 || (!has_floats && (limit > 0.0 || elements_may_err))) {
+      add_once(problems,
+               "the integer result '" + output.name + "' is gated above zero; use the kind \"exact\"");
+    }
+  }
+}
+
+Results values_of(const Arguments& tensors) {
+  Results results;
+  results.reserve(tensors.specs().size());
+  for (std::size_t index = 0; index < tensors.specs().size(); ++index)
+    results.emplace_back(tensors.view(index));
+  return results;
+}
+
+// One draw of a case and its reference's results, for any number of evaluations.
+class OneDraw final : public Examiner {
+ public:
+  explicit OneDraw(Examiner& examiner) : examiner_(&examiner) {}
+  OneDraw(const OneDraw&) = delete;
+  OneDraw& operator=(const OneDraw&) = delete;
+  ~OneDraw() override { examiner_->end_case(); }
+
+  void begin_case(const Case& spec) override {
+    if (drawn_ == nullptr) examiner_->begin_case(spec);
+  }
+  void end_case() override {}
+  const Arguments& draw(std::uint64_t seed, bool for_timing) override {
+    if (drawn_ == nullptr) drawn_ = &examiner_->draw(seed, for_timing);
+    return *drawn_;
+  }
+  Expectation expect() override {
+    if (!expected_) expected_ = examiner_->expect();
+    return *expected_;
+  }
+  const Arguments& measure(const Arguments& results) override {
+    last_measured_ = values_of(results);
+    return examiner_->measure(results);
+  }
+  Runner* baseline() override { return examiner_->baseline(); }
+  [[nodiscard]] bool baseline_is_reference() const override { return examiner_->baseline_is_reference(); }
+
+  [[nodiscard]] const Results& last_measured() const { return last_measured_; }
+
+ private:
+  Examiner* examiner_;
+  const Arguments* drawn_ = nullptr;
+  std::optional<Expectation> expected_;
+  Results last_measured_;
+};
+
+class CaseAudit {
+ public:
+  CaseAudit(const Case& spec, Examiner& examiner, Audit& audit)
+      : spec_(&spec), draw_(examiner), audit_(&audit) {}
+
+  /// `solution` is null if it did not build.
+  void run(Runner* solution) {
+    const CaseResult idle = hand_in({});
+    if (idle.verdict != Verdict::passed && idle.verdict != Verdict::wrong)
+      return report("cannot be run: " + idle.message);
+    const bool has_elements = std::ranges::any_of(
+        spec_->outputs, [](const ArgumentSpec& output) { return std::ranges::count(output.shape, 0) == 0; });
+    if (idle.verdict == Verdict::passed && has_elements)
+      report("a solution that does nothing passes the gate");
+    for (const std::string& warning : idle.warnings) report(warning);
+
+    const bool solution_passes = solution != nullptr && must_pass("the solution", evaluate(*solution));
+    // Where a task checks results in its own way, its reference need not give them all.
+    if (!spec_->gate.measures.empty()) {
+      if (solution_passes) try_false_results(Results(draw_.last_measured()));
+    } else if (const Results honest = rounded_reference(); must_pass("the reference", hand_in(honest))) {
+      try_false_results(honest);
+    }
+    if (draw_.baseline() != nullptr && !draw_.baseline_is_reference())
+      must_pass("the baseline", evaluate(*draw_.baseline()));
+  }
+
+ private:
+  CaseResult evaluate(Runner& runner) {
+    return evaluate_case(*spec_, draw_, runner,
+                         {.device = Device::cpu(), .protocol = kScanEffort, .seed = 1});
+  }
+
+  CaseResult hand_in(const Results& results) {
+    const auto write = [&](const DLTensor*, size_t, const DLTensor* outputs, size_t,
+                           const nearlight_task_context*) {
+      for (std::size_t index = 0; index < results.size(); ++index)
+        results[index].write_to(to_view(outputs[index]));
+      return 0;
+    };
+    LocalRunner runner({"results", write}, Device::cpu(), {}, nullptr);
+    return evaluate(runner);
+  }
+
+  Results rounded_reference() {
+    const Arguments outputs(spec_->outputs, Device::cpu());
+    const Arguments& expected = *draw_.expect().results;
+    for (std::size_t index = 0; index < spec_->outputs.size(); ++index) {
+      if (expected.specs().size() != spec_->outputs.size() ||
+          expected.view(index).shape != outputs.view(index).shape) {
+        throw InvalidArgument("the reference's results do not have the shapes that task.toml gives");
+      }
+      Values(expected.view(index)).write_to(outputs.view(index));
+    }
+    return values_of(outputs);
+  }
+
+  void report(const std::string& problem) {
+    audit_->problems.push_back("case " + std::to_string(spec_->number) + " (" + spec_->label +
+                               "): " + problem);
+  }
+
+  bool must_pass(const std::string& who, const CaseResult& result) {
+    if (result.verdict != Verdict::passed) report(who + " fails the gate: " + result.message);
+    return result.verdict == Verdict::passed;
+  }
+
+  void note(bool is_accepted, const std::string& kind, const std::string& where) {
+    if (is_accepted) return report("the gate accepts " + kind + where);
+    add_once(audit_->rejected, kind);
+  }
+
+  void try_constants(const Results& honest, const std::string& kind, double (*constant_of)(const Values&)) {
+    Results constants;
+    constants.reserve(honest.size());
+    for (const Values& values : honest) constants.push_back(values.all(constant_of(values)));
+    // A comparison says which results it rejects, but a task's own check must see one false result at a time.
+    const CaseResult together = hand_in(constants);
+    for (std::size_t index = 0; index < honest.size(); ++index) {
+      if (honest[index].are_all(constant_of(honest[index]))) continue;
+      const std::string& name = spec_->outputs[index].name;
+      bool is_accepted = std::ranges::none_of(together.checks, [&](const ResultCheck& check) {
+        return check.name == name && !check.failure.empty();
+      });
+      if (is_accepted) {
+        Results one_false = honest;
+        one_false[index] = constants[index];
+        is_accepted = hand_in(one_false).verdict == Verdict::passed;
+      }
+      note(is_accepted, kind, " for '" + name + "'");
+    }
+  }
+
+  void try_false_results(const Results& honest) {
+    try_constants(honest, "zeros", [](const Values&) { return 0.0; });
+    try_constants(honest, "the mean", [](const Values& values) { return values.mean(); });
+    // All at once: a float32 result of 16-bit arithmetic has fewer digits than its type.
+    Results narrow = honest;
+    for (Values& values : narrow) values = values.narrowed();
+    if (narrow != honest) note(hand_in(narrow).verdict == Verdict::passed, "a narrowed payload", "");
+  }
+
+  const Case* spec_;
+  OneDraw draw_;
+  Audit* audit_;
+};
+
+void run_small_cases(Task task, Audit& audit) {
+  for (Case& spec : task.cases) spec.timed = false;
+  Workbench workbench(Device::cpu(), kScanEffort, 1);
+  Session session(task, own_solution(task, Device::cpu()), {.target = {Device::cpu()}}, workbench);
+  if (const auto& failure = session.build_failure())
+    audit.problems.push_back(std::string(failure->what()) + ":\n" + failure->output());
+  for (const Case& spec : quick_cases(task)) {
+    CaseAudit(spec, session.examiner(), audit).run(session.runner());
+    ++audit.cases;
+  }
+  if (audit.problems.empty() && std::ranges::count(audit.rejected, "zeros") == 0) {
+    audit.problems.emplace_back("zeros are the right result of every small case");
+  }
+}
+
+}  // namespace
+
+Audit audit_task(const std::filesystem::path& folder) {
+  Audit audit;
+  try {
+    audit.problems = schema_problems(folder / "task.toml");
+    if (!std::filesystem::is_regular_file(folder / "instruction.md")) {
+      audit.problems.push_back((folder / "instruction.md").string() + ": is missing");
+    }
+    const Task task = load_task(folder);
+    for (const Case& spec : task.cases) check_gate(spec, audit.problems);
+    run_small_cases(task, audit);
+  } catch (const BuildFailure& failure) {
+    audit.problems.push_back(std::string(failure.what()) + ":\n" + failure.output());
+  } catch (const Error& error) {
+    add_once(audit.problems, error.what());
+  }
+  return audit;
+}
+
+}  // namespace nearlight::harness

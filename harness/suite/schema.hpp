@@ -1,0 +1,21 @@
+// Harbor's schema for task.toml. Harbor itself drops a key that it does not know, in silence.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace nearlight::harness {
+
+/// Whether Harbor takes `part` as either half of "org/name".
+bool is_name_part(std::string_view part);
+
+/// `text` with what a name cannot hold turned into dashes.
+std::string as_name_part(std::string_view text);
+
+/// What is wrong with the file outside [metadata.kernel], which `load_task` checks. Each has its file and
+/// line.
+std::vector<std::string> schema_problems(const std::filesystem::path& file);
+
+}  // namespace nearlight::harness

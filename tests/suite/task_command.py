@@ -1,0 +1,29 @@
+import os
+import subprocess
+from pathlib import Path
+
+from nearlight._library import library_path
+
+ROOT = Path(__file__).resolve().parents[2]
+INSTALLED = library_path().parent / "nearlight" / "tasks"
+FOLDERS = sorted(file.parent.relative_to(ROOT / "tasks") for file in ROOT.glob("tasks/*/*/task.toml"))
+
+
+def nearlight(*arguments, gpus=False):
+    environment = os.environ | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
+    command = [library_path().parent.parent / "bin" / "nearlight", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd="/", check=False)
+
+
+def copy_of(task, folder, *edits):
+    """A user's copy of a built task, with (old, new) replaced in its contract."""
+    folder.mkdir()
+    for module in (INSTALLED / task).glob("*.so"):
+        (folder / module.name).symlink_to(module)
+    (folder / "instruction.md").write_text("Do it.\n")
+    contract = (INSTALLED / task / "task.toml").read_text()
+    for old, new in edits:
+        assert old in contract
+        contract = contract.replace(old, new)
+    (folder / "task.toml").write_text(contract)
+    return folder
