@@ -36,24 +36,6 @@ constexpr Placement transposed(Placement placement) {
   return {placement.offset, placement.column_stride, placement.row_stride};
 }
 
-inline Product nth(const EqualProducts& batch, std::int64_t index) {
-  Product product = batch.first;
-  product.a.offset += index * batch.a_step;
-  product.b.offset += index * batch.b_step;
-  product.c.offset += index * batch.c_step;
-  return product;
-}
-
-inline Factorization nth(const EqualFactorizations& batch, std::int64_t index) {
-  Factorization matrix = batch.first;
-  matrix.index += index;
-  matrix.a.offset += index * batch.a_step;
-  matrix.left.offset += index * batch.left_step;
-  matrix.right.offset += index * batch.right_step;
-  matrix.values += index * batch.values_step;
-  return matrix;
-}
-
 template <class Item>
 std::int32_t largest_extent(const Item& item) {
   return std::max(item.rows, item.columns);

@@ -4,6 +4,7 @@
 #include <complex>
 #include <cstdint>
 
+#include "core/host_device.hpp"
 #include "nearlight/dtype.hpp"
 
 namespace nearlight::linalg {
@@ -53,6 +54,24 @@ struct EqualFactorizations {
   std::int64_t right_step = 0;
   std::int64_t values_step = 0;
 };
+
+NEARLIGHT_HOST_DEVICE inline Product nth(const EqualProducts& batch, std::int64_t index) {
+  Product product = batch.first;
+  product.a.offset += index * batch.a_step;
+  product.b.offset += index * batch.b_step;
+  product.c.offset += index * batch.c_step;
+  return product;
+}
+
+NEARLIGHT_HOST_DEVICE inline Factorization nth(const EqualFactorizations& batch, std::int64_t index) {
+  Factorization matrix = batch.first;
+  matrix.index += index;
+  matrix.a.offset += index * batch.a_step;
+  matrix.left.offset += index * batch.left_step;
+  matrix.right.offset += index * batch.right_step;
+  matrix.values += index * batch.values_step;
+  return matrix;
+}
 
 /// The memory that a batch's offsets count from.
 struct ProductOperands {

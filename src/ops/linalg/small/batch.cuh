@@ -9,24 +9,6 @@
 
 namespace nearlight::linalg::small {
 
-__device__ inline Product nth(const EqualProducts& equal, std::int64_t index) {
-  Product product = equal.first;
-  product.a.offset += index * equal.a_step;
-  product.b.offset += index * equal.b_step;
-  product.c.offset += index * equal.c_step;
-  return product;
-}
-
-__device__ inline Factorization nth(const EqualFactorizations& equal, std::int64_t index) {
-  Factorization matrix = equal.first;
-  matrix.index += index;
-  matrix.a.offset += index * equal.a_step;
-  matrix.left.offset += index * equal.left_step;
-  matrix.right.offset += index * equal.right_step;
-  matrix.values += index * equal.values_step;
-  return matrix;
-}
-
 template <class Equal>
 struct Batch {
   using Item = decltype(Equal::first);
