@@ -6,6 +6,7 @@
 
 #include "nearlight/array.hpp"
 #include "nearlight/permute.h"
+#include "ops/permute/backends.hpp"
 #include "permute/strided_case.hpp"
 #include "support/devices.hpp"
 #include "support/errors.hpp"
@@ -28,6 +29,15 @@ Strided reversed(std::size_t rank, std::int64_t extent) {
   std::vector<std::int64_t> order(rank);
   std::iota(order.rbegin(), order.rend(), 0);
   return permuted(Dims(std::vector(rank, extent)), Dims(order));
+}
+
+Dims random_shape(double room, std::mt19937& random) {
+  std::vector<std::int64_t> extents(random() % 7);
+  for (std::int64_t& extent : extents) {
+    extent = std::lround(std::pow(room, std::uniform_real_distribution(0.0, 0.8)(random)));
+    room = std::max(room / static_cast<double>(extent), 1.0);
+  }
+  return Dims(extents);
 }
 
 class StridedCopy : public test::OnEveryDevice {
@@ -75,13 +85,7 @@ TEST_P(StridedCopy, MovesOddArraysInFullSizedTiles) {
 TEST_P(StridedCopy, MovesRandomLayouts) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 400 && !HasFailure(); ++trial) {
-    std::vector<std::int64_t> extents(random() % 7);
-    double room = 30000;
-    for (std::int64_t& extent : extents) {
-      extent = std::lround(std::pow(room, std::uniform_real_distribution(0.0, 0.8)(random)));
-      room = std::max(room / static_cast<double>(extent), 1.0);
-    }
-    const Dims shape(extents);
+    const Dims shape = random_shape(30000, random);
     const Strided to = test::random_layout(shape, false, random);
     expect_right(kOneOfEachSize[trial % kOneOfEachSize.size()], to, test::random_layout(shape, true, random));
   }
@@ -137,6 +141,30 @@ TEST_P(StridedCopy, RefusalsNameTheCause) {
 }
 
 NEARLIGHT_ON_EVERY_DEVICE(StridedCopy);
+
+#if NEARLIGHT_HAS_CUDA
+using FullTiles = test::OnGpu;
+
+// Planned for one multiprocessor, small arrays get the tiles of large ones.
+TEST_F(FullTiles, MoveRandomLayouts) {
+  std::mt19937 random(5);
+  int with_halo = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    const DType dtype = kOneOfEachSize[trial % kOneOfEachSize.size()];
+    const Dims shape = random_shape(400000.0 / static_cast<double>(size_of(dtype)), random);
+    const StridedArray source(Device::cuda(), dtype, test::random_layout(shape, true, random));
+    StridedArray destination(Device::cuda(), dtype, test::random_layout(shape, false, random));
+    const permutation::Layout layout = permutation::simplify(destination.view(), source.view());
+    if (!can_tile(layout)) continue;
+    const permutation::TiledPlan plan = plan_tiled(layout, {.name = "tiny", .multiprocessors = 1});
+    with_halo += plan.halo > 0 ? 1 : 0;
+    launch(plan, {});
+    destination.expect_copy_of(source);
+    ASSERT_EQ(destination.first_difference(), "") << "source strides " << to_string(source.view().strides);
+  }
+  EXPECT_GT(with_halo, 20);
+}
+#endif
 
 using HugeCopy = test::OnGpu;
 
