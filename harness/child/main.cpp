@@ -1,9 +1,10 @@
 #include <cstdio>
+#include <cstdlib>
 
 #include "child/child.hpp"
 
-int main(int argc, char** argv) {
-  if (argc == 2) return nearlight_child_main(argv[1], nullptr);
+int main() {
+  if (const char* setup = std::getenv("NEARLIGHT_CHILD")) return nearlight_child_main(setup, nullptr);
   std::fputs("nearlight starts this program; it is of no use by itself\n", stderr);
   return 2;
 }

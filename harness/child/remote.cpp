@@ -80,7 +80,7 @@ Launch ChildPlan::launch(Device device) const {
   Json full = setup;
   if (device.is_cuda()) full.set("gpu", device.index);
   Launch made{.arguments = command, .environment = environment};
-  made.arguments.push_back(records::canonical(full));
+  made.environment.push_back("NEARLIGHT_CHILD=" + records::canonical(full));
   return made;
 }
 

@@ -11,7 +11,8 @@
 
 namespace nearlight::harness {
 
-/// How to start a child: its command, to which `setup` is added as the last argument.
+/// How to start a child: its command, and the `setup` that it finds in the variable NEARLIGHT_CHILD, which
+/// a profiler in between hands on untouched.
 struct ChildPlan {
   std::vector<std::string> command{};
   Json setup = Json::Object{};

@@ -66,6 +66,8 @@ struct SolutionInfo {
   std::string entry{};     ///< "file::function"
   std::vector<SourceFile> sources{};
   std::vector<LibraryVersion> libraries{};  ///< such as torch and triton, where it ran in Python
+  std::string flags{};                      ///< the compile options of a solution.json, on one line
+  std::string binary_sha256{};              ///< of a solution that came built
 };
 
 struct CaseResult {

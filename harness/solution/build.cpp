@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <sstream>
 
 #include "nearlight/runtime.hpp"
 #include "report/output_file.hpp"
@@ -157,9 +158,10 @@ Words prerequisites(const std::string& rule) {
 }
 
 // A module's name is the digest of the headers that went into it, as they now are in `folder`.
-std::string module_name(const std::string& rule, const fs::path& folder) {
+std::string module_name(const std::string& headers, const fs::path& folder) {
   Words contents;
-  for (const std::string& header : prerequisites(rule)) {
+  std::istringstream lines(headers);
+  for (std::string header; std::getline(lines, header);) {
     std::error_code ignored;
     contents.push_back(fs::is_regular_file(folder / header, ignored)
                            ? read_file(folder / header, kLargestHeaderMib)
@@ -201,8 +203,8 @@ fs::path build_module(const fs::path& file, const BuildTarget& target) {
   launch.environment = {"TMPDIR=" + scratch.path().string()};
   fs::create_directory_symlink(fs::absolute(file).parent_path(), scratch.path() / "source");
   fs::create_directory_symlink(installation(), scratch.path() / "nearlight");
-  if (fs::exists(entry / "headers.d")) {
-    fs::path module = entry / module_name(read_file(entry / "headers.d", kLargestSourceMib), scratch.path());
+  if (fs::exists(entry / "headers")) {
+    fs::path module = entry / module_name(read_file(entry / "headers", kLargestSourceMib), scratch.path());
     if (fs::exists(module)) return module;
   }
 
@@ -212,12 +214,15 @@ fs::path build_module(const fs::path& file, const BuildTarget& target) {
                                as_c_string(fs::absolute(file)) + "\n";
   write_file(scratch.path() / unit, prologue + source + "\n");
   compile(launch, file.filename(), target);
-  const std::string rule = read_file(scratch.path() / "headers.d", kLargestSourceMib);
-  fs::remove(scratch.path() / unit);
+  std::string headers;
+  for (const std::string& header :
+       prerequisites(read_file(scratch.path() / "headers.d", kLargestSourceMib))) {
+    if (header != unit && header != fs::absolute(file)) headers += header + "\n";
+  }
   fs::create_directories(entry);
-  fs::path module = entry / module_name(rule, scratch.path());
+  fs::path module = entry / module_name(headers, scratch.path());
   fs::rename(scratch.path() / "module.so", module);
-  OutputFile(entry / "headers.d").write(rule);
+  OutputFile(entry / "headers").write(headers);
   return module;
 }
 

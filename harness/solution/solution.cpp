@@ -102,6 +102,10 @@ Solution read_json(const fs::path& file) {
   if (const auto binding = spec.find("binding"); compiled && binding && binding->text() != "torch")
     binding->fail("the binding '" + binding->text() + "' is not supported; expected torch");
   if (compiled) solution.flags = read_flags(spec);
+  for (const auto* list : {&solution.flags.host, &solution.flags.cuda, &solution.flags.linker}) {
+    for (const std::string& flag : *list)
+      solution.info.flags += (solution.info.flags.empty() ? "" : " ") + flag;
+  }
   const auto passes_outputs = spec.find("destination_passing_style");
   solution.returns = passes_outputs && !passes_outputs->flag();
   solution.info.sources = read_sources(root.at("sources"), file.parent_path(), compiled);
@@ -163,8 +167,10 @@ Solution read_solution(const fs::path& file) {
   const fs::path ending = file.extension();
   if (ending == ".json") return read_json(file);
   const std::string name = file.filename();
-  if (ending == ".so")
-    return {.info = {.name = name}, .file = file, .digest = sha256_hex(read_file(file, kLargestModuleMib))};
+  if (ending == ".so") {
+    const std::string digest = sha256_hex(read_file(file, kLargestModuleMib));
+    return {.info = {.name = name, .binary_sha256 = digest}, .file = file, .digest = digest};
+  }
   const bool is_python = ending == ".py";
   if (!is_python && ending != ".cu" && ending != ".cpp" && ending != ".cc" && ending != ".cxx" &&
       ending != ".c")

@@ -107,7 +107,7 @@ Solution own_solution(const Task& task, Device device) {
   if (const auto found = find_role(task.folder, "solution", device);
       found && !(found->is_host_code && found->file.extension() == ".so")) {
     Solution solution = read_solution(found->file);
-    if (solution.kind == Solution::Kind::module) solution.info.name.clear();
+    if (solution.kind == Solution::Kind::module) solution.info = {};
     return solution;
   }
   for (const char* name : {"solution.py", "solution.json"}) {

@@ -19,7 +19,8 @@ Sample span_after_flush(std::vector<TraceRecord> trace, std::uint64_t flush_byte
     const auto later = static_cast<std::int32_t>(record->launch - flush->launch);
     if (later < 0 || (later == 0 && record <= flush)) continue;
     if (record->start_ns == 0 || record->end_ns < record->start_ns)
-      throw Error("CUPTI has no times for " + record->name);
+      throw Error("CUPTI has no times for " + record->name +
+                  ", as if a thread started it after the call returned");
     if (sample.activities.empty()) origin = record->start_ns;
     constexpr std::uint64_t kJitterNs = 1000;
     if (record->stream != flush->stream && record->start_ns + kJitterNs < flush->end_ns)

@@ -1,4 +1,4 @@
-"""`nearlight` runs this folder, with a setup in JSON as the one argument."""
+"""`nearlight` runs this folder, with a setup in JSON as the one argument or in NEARLIGHT_CHILD."""
 
 import importlib
 import importlib.util
@@ -32,13 +32,14 @@ def describe_gpu_support() -> dict[str, Any]:
 def main() -> None:
     # A solution's own modules must not meet this folder's under their bare names.
     sys.path[0] = os.path.dirname(sys.path[0])
-    setup = json.loads(sys.argv[1])
+    text = sys.argv[1] if len(sys.argv) > 1 else os.environ["NEARLIGHT_CHILD"]
+    setup = json.loads(text)
     if "identify" in setup:
         print("\n" + json.dumps(identify() | (describe_gpu_support() if setup["identify"] == "gpu" else {})))
     elif "build" in setup:
         sys.exit(importlib.import_module("nearlight_child.extension").build(setup["build"]))
     else:
-        sys.exit(importlib.import_module("nearlight_child.callee").serve(setup, sys.argv[1]))
+        sys.exit(importlib.import_module("nearlight_child.callee").serve(setup, text))
 
 
 if __name__ == "__main__":

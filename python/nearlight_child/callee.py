@@ -66,6 +66,7 @@ class Callee:
         self._threads: int | None = None
         self._flops: int | None = None
         self._case: Message = {}
+        self._side_streams: list[torch.cuda.Stream] = []
 
     def load(self, _: Message) -> Message:
         if self._device.type == "cuda":
@@ -73,6 +74,8 @@ class Callee:
                 raise RuntimeError(f"PyTorch {torch.__version__} sees no GPU; try --device cpu")
             torch.cuda.set_device(self._device)
             torch.cuda.init()
+            if self._is_problem and not self._is_reference:
+                self._side_streams = fouls.pooled_streams(self._device)
         file = Path(self._setup["file"])
         try:
             self._module = _import_file(file, Path(self._setup["root"]))
@@ -146,8 +149,8 @@ class Callee:
             self._returned = list(
                 map(self._as_contracted, tensors.as_list(self._returned, self._outputs), self._outputs)
             )
-        elif self._is_problem and not self._timed and not self._is_reference and self._device.type == "cuda":
-            fouls.refuse_unjoined_streams(self._device)
+        elif self._side_streams and not self._timed:
+            fouls.refuse_unjoined(self._side_streams)
 
     def _as_contracted(self, value: Any, spec: Spec) -> Any:
         """A task's contract fixes the layout, so a view of an input must not stand in for the work."""

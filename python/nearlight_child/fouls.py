@@ -57,10 +57,14 @@ def refuse_more_threads(before: int) -> None:
         raise VerdictError("foul", f"it left threads running: {now}, where its first call left {before}")
 
 
-def refuse_unjoined_streams(device: torch.device) -> None:
+def pooled_streams(device: torch.device) -> list[torch.cuda.Stream]:
+    """All that torch.cuda.Stream hands out."""
+    return [torch.cuda.Stream(device, priority) for priority in (0, -1) for _ in range(_POOLED_STREAMS)]
+
+
+def refuse_unjoined(streams: list[torch.cuda.Stream]) -> None:
     """Call it right after the solution returns."""
-    streams = [torch.cuda.Stream(device, priority) for priority in (0, -1) for _ in range(_POOLED_STREAMS)]
-    torch.cuda.current_stream(device).synchronize()
+    torch.cuda.current_stream().synchronize()
     if busy := [stream for stream in streams if not stream.query()]:
         time.sleep(0.001)  # a stream that only waits for the current one is done by then
         if not all(stream.query() for stream in busy):

@@ -33,7 +33,7 @@ REJECTED = {
 }
 ON_A_GPU = {
     "faults_on_the_gpu": ("error", "illegal memory access"),
-    "launches_after_returning": ("foul", "after it returned"),
+    "launches_after_returning": ("foul error", "a thread"),
 }
 PYTHON_REJECTED = {
     "returns_a_recycled_buffer": ("wrong", "draw 1: y:"),
@@ -58,8 +58,9 @@ def outcomes(folder, device, kinds, *flags, python=False, timed=True, **task):
     return outcome, dict(zip(kinds, outcome.cases, strict=True))
 
 
-def assert_rejected(case, verdict, cause):
-    assert (case["verdict"], case["time_us"]) == (verdict, None), case["message"]
+def assert_rejected(case, verdicts, cause):
+    assert case["verdict"] in verdicts.split(), case["message"]
+    assert case["time_us"] is None
     assert cause in case["message"]
 
 

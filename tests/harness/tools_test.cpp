@@ -7,7 +7,9 @@
 
 #include "eval/selection.hpp"
 #include "profile/report.hpp"
+#include "solution/task_code.hpp"
 #include "support/files.hpp"
+#include "task/catalog.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size);
 
@@ -18,7 +20,7 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// In the forms that ncu 2025 and nsys 2025 print.
+// In ncu's form, with its oddities; and what `nsys stats` 2026.1 printed for a database of three launches.
 const std::string kNcu = R"csv(==PROF== Connected to process 412 (nearlight-child)
 "ID","Kernel Name","Block Size","dram__bytes_read.sum","dram__bytes_write.sum","gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed","gpu__time_duration.sum","sm__throughput.avg.pct_of_peak_sustained_elapsed","sm__warps_active.avg.pct_of_peak_sustained_active"
 "","","","byte","byte","%","ns","%","%"
@@ -96,6 +98,20 @@ TEST_F(StandInProfilers, EachSetbackIsNamed) {
   EXPECT_THAT(profile.setbacks, ElementsAre(HasSubstr("DCGM"), HasSubstr("SKIPPED")));
   EXPECT_THAT(run({}).setbacks,
               ElementsAre(HasSubstr("ncu is not installed"), HasSubstr("nsys is not installed")));
+}
+
+// The child that a profiler starts must be able to make its call from a file, on any device.
+TEST_F(StandInProfilers, TheProgramThatTheyAreGivenRuns) {
+  const auto ncu = script("ncu", "for last; do :; done; \"$last\" && cat <<'END'\n" + kNcu + "END\n");
+  const Task task = find_task("row-gather", installed_tasks());
+  Task checked_only = task;
+  checked_only.cases = quick_cases(task);
+  Workbench workbench(Device::cpu(), kScanEffort, 1);
+  Session session(checked_only, own_solution(task, Device::cpu()), {}, workbench);
+  const CaseResult result = session.evaluate(checked_only.cases.back());
+  ASSERT_EQ(result.verdict, Verdict::passed) << result.message;
+  const Profile profile = profile_case(session, result, {ncu}, 60);
+  EXPECT_EQ(profile.tool, "ncu") << testing::PrintToString(profile.setbacks);
 }
 
 TEST(Timeline, AddsUpEachKernelsLaunches) {
