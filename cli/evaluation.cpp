@@ -68,7 +68,7 @@ std::optional<fs::path> solution_in_set(const harness::Task& task, const fs::pat
     return fs::exists(task.folder / given) ? std::optional(task.folder / given) : std::nullopt;
   for (const std::string& name : {harness::short_name(task), task.folder.filename().string()}) {
     for (const char* ending : {".json", ".py", ".cu", ".cpp", ".c", ".so"}) {
-      if (const fs::path file = given / fs::path(name + ending).filename(); fs::exists(file)) return file;
+      if (fs::path file = given / fs::path(name + ending).filename(); fs::exists(file)) return file;
     }
   }
   return std::nullopt;

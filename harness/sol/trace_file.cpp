@@ -187,7 +187,9 @@ void TraceFile::read_earlier() {
       parsed = JsonField::parse(path_, line, number);
     } catch (const InvalidArgument&) {
       // A run that was killed as it wrote left the start of a line, and that case runs again.
-      if (end < text.size() || !kLineStart.starts_with(line.substr(0, kLineStart.size()))) throw;
+      const bool is_one_start = kLineStart.starts_with(line.substr(0, kLineStart.size())) &&
+                                line.find(kLineStart, 1) == std::string::npos;
+      if (end < text.size() || !is_one_start) throw;
       std::filesystem::resize_file(path_, std::filesystem::file_size(path_) - line.size());
       return;
     }

@@ -160,7 +160,7 @@ def test_no_spin_is_timed_short():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_honest_kernel_passes_a_hundred_times(tmp_path, device):
-    # On the CPU, flushing the cache for each timed call would take minutes.
+    # Only checked on the CPU, whose cache is slow to flush.
     copy_task(tmp_path, ", ".join([f"{{ KIND = 0, timed = {str(device == 'cuda').lower()} }}"] * 100))
     outcome = evaluate(
         tmp_path, "--solution", native_solution(tmp_path, device), "--effort", "scan", device=device

@@ -185,6 +185,9 @@ def test_a_set_resumes_where_it_was_cut_off(tasks, tmp_path):
     lines = trace.read_text().splitlines(keepends=True)
     assert "continue it with --resume" in run(*command).stderr
 
+    trace.write_text(joined := "".join(lines).replace("\n", " "))
+    assert (run(*command, "--resume").returncode, trace.read_text()) == (2, joined)
+
     trace.write_text("".join(lines[:3]) + lines[3][:50])
     done = run(*command, "--resume", "--json", tmp_path / "set.json")
     assert "2 of 2 cases were in the trace already" in done.stdout
