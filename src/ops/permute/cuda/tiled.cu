@@ -11,7 +11,8 @@
 namespace nearlight::permutation {
 namespace {
 
-constexpr int kThreads = 256;
+// Shared memory limits the blocks, and the loads need no threads to wait for them, so few threads do best.
+constexpr int kThreads = 128;
 constexpr int kVector = TiledPlan::kVectorBytes;
 
 /// A launch has only the part that its plan needs.
@@ -179,8 +180,8 @@ __device__ void store_rows(const TiledPlan& plan, const Row* rows, const std::ui
 #pragma unroll
         for (int i = 0; i < kWords; ++i) offsets[i] = run_offsets[phase + i];
       }
-      store_word<kVector>(plan.to + row.global + (first * Width),
-                          gather<Width>(box, row.shared + (steps * run_pitch), offsets, plan.swizzle_shift));
+      __stcs(reinterpret_cast<uint4*>(plan.to + row.global + (first * Width)),
+             gather<Width>(box, row.shared + (steps * run_pitch), offsets, plan.swizzle_shift));
     } else if constexpr (kWords > 1) {
       const int end = std::min<int>(first + kWords, row.end);
 #pragma unroll 1
@@ -196,8 +197,7 @@ __device__ void store_rows(const TiledPlan& plan, const Row* rows, const std::ui
 }
 
 template <int Width>
-__global__ void __launch_bounds__(kThreads, Width == 1 ? 5 : 6)
-    copy_tiled(const __grid_constant__ TiledPlan plan) {
+__global__ void __launch_bounds__(kThreads, 10) copy_tiled(const __grid_constant__ TiledPlan plan) {
   std::byte* const shared = cuda::shared_storage<SharedStorage>().bytes;
   auto* const source_rows = reinterpret_cast<Row*>(shared + plan.box_bytes);
   Row* const destination_rows = source_rows + plan.source.rows;
