@@ -10,8 +10,8 @@
 namespace nearlight::movement::gpu {
 namespace {
 
-// With four or more blocks on a multiprocessor that is 64 KB of loads, several times what the memory's latency asks
-// for. The rest covers the time that a block waits for its indices.
+// With four or more blocks on a multiprocessor that is 64 KB of loads, several times what the memory's
+// latency asks for. The rest covers the time that a block waits for its indices.
 constexpr int kTurns = 4;
 
 struct Place {
