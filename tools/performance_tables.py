@@ -3,7 +3,7 @@
 A region runs from `<!-- records: KIND WORDS -->` to `<!-- end -->`:
 
     cases TASK       a row for each timed case of one task
-    tasks PATTERN..  a row for each task whose name matches
+    tasks PATTERN..  a row for each task whose name matches a pattern, and none that starts with !
     chart TASK       a picture of one task's cases, kept as docs/TASK.svg
 """
 
@@ -74,7 +74,7 @@ def cell(value: float | None, form: str) -> str:
 
 
 def micro(ns: float | None) -> str:
-    return "" if ns is None else f"{ns / 1000:.1f}"
+    return "" if ns is None else f"{ns / 1000:.{2 if ns < 995 else 1}f}"
 
 
 def over_time(case: Any, key: str) -> float | None:
@@ -94,7 +94,7 @@ def case_table(run: Run) -> str:
             case["label"],
             micro(case["time_ns"]),
             micro(case.get("bound_ns")),
-            cell(over_time(case, "bound_ns"), "{:.0%}"),
+            cell(over_time(case, "bound_ns"), "{:.1%}"),
             micro(case.get("baseline_ns")),
             cell(over_time(case, "baseline_ns"), "{:.2f}×"),
         ]
@@ -106,12 +106,17 @@ def case_table(run: Run) -> str:
         cell(run.figure("speedup"), "mean speed-up {:.2f}×"),
         cell(run.figure("sol_score"), "SOL score {:.3f}"),
         cell(
-            max((case["relative_l2"] for case in run.cases if "relative_l2" in case), default=None),
+            max((case["relative_l2"] for case in run.cases if case.get("relative_l2")), default=None),
             "largest relative L2 error {:.1e}",
         ),
     ]
     header = ["Case", "µs", "Bound µs", "Of bound", "Baseline µs", "Speed-up"]
-    source = f"From [the record](../{run.path.as_posix()}) of a run on an {run.device}."
+    results = run.record["results"]
+    calls = run.record["protocol"]["spec"]["measurement"]["measuredIterations"]
+    source = (
+        f"[The record](../{run.path.as_posix()}) has {len(results['cases'])} of the task's "
+        f"{results['task_cases']} cases, timed over {calls} calls. Baseline: {results['baseline']}."
+    )
     return f"{table(header, rows)}\n{', '.join(filter(None, figures))}.\n{source}\n"
 
 
@@ -135,7 +140,7 @@ def task_table(runs: list[Run]) -> str:
 
 def chart(run: Run) -> str:
     """A bar for each case, on the scale of its baseline."""
-    width, left, span, top, step = 760, 136, 460, 96, 23
+    width, left, span, top, step = 760, 150, 450, 96, 23
     cases = [case for case in run.cases if "baseline_ns" in case]
     height = top + step * len(cases) + 14
 
@@ -179,13 +184,18 @@ def chart(run: Run) -> str:
     )
 
 
+def is_chosen(task: str, patterns: list[str]) -> bool:
+    matching = [pattern for pattern in patterns if fnmatch(task, pattern.removeprefix("!"))]
+    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
+
+
 def generate(root: Path) -> dict[Path, str]:
     runs = current_runs(root)
     files: dict[Path, str] = {}
 
     def fill(region: re.Match[str]) -> str:
         start, kind, words, end = region.groups()
-        chosen = [runs[task] for task in sorted(runs) if any(fnmatch(task, word) for word in words.split())]
+        chosen = [runs[task] for task in sorted(runs) if is_chosen(task, words.split())]
         if not chosen:
             raise SystemExit(f"records/ has no timed run for '{words}'")
         if kind == "cases":

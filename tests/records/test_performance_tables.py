@@ -1,8 +1,9 @@
+import json
 import subprocess
 import sys
 from xml.etree import ElementTree
 
-from record_support import ROOT, failed, fixture, invented, record, save, seal
+from record_support import ROOT, failed, fixture, invented, record, require_schemas, save, seal
 
 
 def generate(*arguments):
@@ -30,7 +31,7 @@ def test_tables_and_chart_follow_the_newest_run_that_stands(tmp_path):
     assert generate("--root", tmp_path).returncode == 0
     assert generate("--root", tmp_path, "--check").returncode == 0
     text = page.read_text()
-    assert "| a<b\\|c | 40.0 | 5.0 | 12% | 80.0 | 2.00× |" in text
+    assert "| a<b\\|c | 40.0 | 5.0 | 12.5% | 80.0 | 2.00× |" in text
     assert "(../records/current.json) | 2 | 20.0 | 25% | 12% |" in text
     assert ("stale" in text, "before" in text, "between" in text) == (False, True, True)
     bars = ElementTree.parse(tmp_path / f"docs/{task}.svg").iterfind("*[@class='own'][@height='15']")
@@ -39,3 +40,22 @@ def test_tables_and_chart_follow_the_newest_run_that_stands(tmp_path):
 
     page.write_text("<!-- records: cases another -->\n<!-- end -->\n")
     assert "no timed run for 'another'" in generate("--root", tmp_path).stderr
+
+
+def test_the_docs_are_what_the_committed_records_give():
+    done = generate("--check")
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_committed_records_are_intact_and_reproducible():
+    paths = sorted(ROOT.glob("records/**/nearlight-*.json"))
+    assert paths
+    for path in paths:
+        record("verify", path)
+    ranking = record("rank", ROOT / "records")
+    assert (ranking.stdout.count(" reproducible "), ranking.stderr) == (len(paths), "")
+
+
+def test_the_committed_records_fit_the_schemas():
+    for path in ROOT.glob("records/**/nearlight-*.json"):
+        require_schemas(json.loads(path.read_text()))
