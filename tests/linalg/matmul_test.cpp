@@ -162,6 +162,10 @@ TEST_P(LargeMatmul, BesideSmallOnes) {
   expect_right(with_alpha_and_beta(plain(batch, Form::list)));
 }
 
+TEST_P(LargeMatmul, LongEnoughForSeveralStreams) {
+  expect_right(plain({{400, 384, 384}, {7, 7, 7}, {384, 384, 390}, {130, 3, 5}}, Form::plan));
+}
+
 TEST_P(LargeMatmul, EveryOp) { expect_every_op_right({130, 7, 12}); }
 TEST_P(LargeMatmul, RandomBatches) { expect_random_batches_right(16, 129, {135}); }
 TEST_P(LargeMatmul, Broadcasts) { expect_broadcast_right(3, 2, {3, 4, 140}); }
