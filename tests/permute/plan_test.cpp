@@ -53,10 +53,19 @@ TEST(PermutePlan, RunsAreLongOnBothSidesHoweverShortTheAxes) {
   }
 }
 
-TEST(PermutePlan, OddRowsAreCutAtSectors) {
-  const TiledPlan plan = plan_tiled(layout_of(DType::f32, {8191, 8193}, {1, 0}), kH100);
-  EXPECT_EQ(plan.halo, 7);
-  EXPECT_EQ(plan.skew_mask, 31);
+TEST(PermutePlan, OddRowsAreCutAtLinesOrElseAtSectors) {
+  const TiledPlan floats = plan_tiled(layout_of(DType::f32, {8191, 8193}, {1, 0}), kH100);
+  EXPECT_EQ(floats.skew_mask, 127);
+  EXPECT_EQ(floats.halo, 31);
+  EXPECT_EQ(floats.source.rows, 128 + 31);
+  EXPECT_EQ(plan_tiled(layout_of(DType::u8, {8191, 8193}, {1, 0}), kH100).skew_mask, 31);
+}
+
+TEST(PermutePlan, OddRowsThatCannotBeCutSoGrowLonger) {
+  const TiledPlan plan = plan_tiled(layout_of(DType::f32, {3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3},
+                                              {13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0}),
+                                    kH100);
+  EXPECT_EQ(run_bytes(plan, plan.destination), 243U * 4);
 }
 
 TEST(PermutePlan, HalvesCoverTheWhole) {

@@ -22,13 +22,19 @@ struct Run {
   int period = 1;
 };
 
+struct Tuning {
+  std::int64_t tile_bytes = 0;
+  double aspect = 1;                         ///< see `grow_tile`
+  int skew_bytes = TiledPlan::kSectorBytes;  ///< writing part of a sector makes L2 read the rest
+};
+
 class TilePlanner {
  public:
-  TilePlanner(const Layout& layout, std::int64_t tile_bytes, const TileTuning& tuning)
+  TilePlanner(const Layout& layout, const Tuning& tuning)
       : layout_(layout),
         tuning_(tuning),
         by_source_(source_order(layout)),
-        tile_(grow_tile(layout, by_source_, tile_bytes / layout.width, tuning.aspect)),
+        tile_(grow_tile(layout, by_source_, tuning.tile_bytes / layout.width, tuning.aspect)),
         box_(tile_) {
     std::iota(by_destination_.begin(), by_destination_.end(), 0);
     source_run_ = find_run(by_source_, &Axis::from_stride, INT_MAX);
@@ -54,6 +60,10 @@ class TilePlanner {
     plan_stores(plan);
     plan.swizzle_shift = best_swizzle(plan);
     return true;
+  }
+
+  [[nodiscard]] bool rows_split_sectors() const {
+    return !rows_are_aligned(layout_.to, destination_run_, &Axis::to_stride, TiledPlan::kSectorBytes);
   }
 
  private:
@@ -109,9 +119,7 @@ class TilePlanner {
       return -1;
     };
     if (next_in(by_source_) < 0) return;
-    const bool source_first = tuning_.first_cut < 0
-                                  ? tiles_along(next_in(by_source_)) < tiles_along(next_in(by_destination_))
-                                  : tuning_.first_cut == 1;
+    const bool source_first = tiles_along(next_in(by_source_)) < tiles_along(next_in(by_destination_));
     for (int slot = 0;; ++slot) {
       const int axis = next_in((slot % 2 == 0) == source_first ? by_source_ : by_destination_);
       if (axis < 0) return;
@@ -186,7 +194,7 @@ class TilePlanner {
     // A segment's eight threads gather from eight vectors of shared memory, and the band from all their
     // banks.
     const int rows = plan.destination.rows;
-    const int band = tuning_.band > 0 ? tuning_.band : std::min(kVector / layout_.width, 4);
+    const int band = std::min(kVector / layout_.width, 4);
     plan.band = SmallDivisor::of(rows < 2 * band ? rows : band);
     plan.stores = (round_up(rows, plan.band.value) * plan.segments.value) << plan.segment_shift;
   }
@@ -214,7 +222,7 @@ class TilePlanner {
   }
 
   const Layout& layout_;
-  const TileTuning& tuning_;
+  Tuning tuning_;
   AxisOrder by_destination_{};
   AxisOrder by_source_;
   TileExtents tile_;
@@ -253,15 +261,28 @@ bool should_tile(const Layout& layout) {
          inner.extent * layout.width < kLongRunBytes;
 }
 
-TiledPlan plan_tiled(const Layout& layout, const DeviceProperties& device, const TileTuning& tuning) {
-  constexpr std::int64_t kSmallestTileBytes = 4 << 10;  // a vector a thread
+TiledPlan plan_tiled(const Layout& layout, const DeviceProperties& device) {
+  constexpr std::int64_t kLargestTileBytes =
+      32 << 10;  // runs have 256 bytes or more, and four to six blocks fit
+  constexpr std::int64_t kSmallestTileBytes = 4 << 10;
   constexpr int kFewestTilesPerMultiprocessor = 4;
+  constexpr int kLineBytes = 128;
   const std::int64_t share =
       layout.words() * layout.width / (kFewestTilesPerMultiprocessor * device.multiprocessors);
-  std::int64_t tile_bytes = std::min<std::int64_t>(std::max(share, kSmallestTileBytes), tuning.tile_bytes);
-  TiledPlan plan;
-  while (!TilePlanner(layout, tile_bytes, tuning).plan(plan)) tile_bytes /= 2;
-  return plan;
+  for (Tuning tuning{std::clamp(share, kSmallestTileBytes, kLargestTileBytes)};; tuning.tile_bytes /= 2) {
+    TilePlanner planner(layout, tuning);
+    TiledPlan plan;
+    if (!planner.plan(plan)) continue;
+    if (!planner.rows_split_sectors()) return plan;
+    // Cuts at whole lines are better still, if their halo fits. Without a halo, longer rows have fewer ends.
+    if (plan.halo > 0) {
+      tuning.skew_bytes = kLineBytes;
+    } else {
+      tuning.aspect = 4;
+    }
+    TiledPlan better;
+    return TilePlanner(layout, tuning).plan(better) && better.halo >= plan.halo ? better : plan;
+  }
 }
 
 }  // namespace nearlight::permutation

@@ -1,4 +1,4 @@
-// What the two kernels are told. Planning is host arithmetic, and takes about a microsecond.
+// What the two kernels are told. Planning is host arithmetic, and nothing of it is kept.
 #pragma once
 
 #include <array>
@@ -124,20 +124,12 @@ NEARLIGHT_HOST_DEVICE constexpr std::uint32_t offset_in_run(const TiledPlan& pla
   return offset + (position * plan.destination.run_axis.pitch);
 }
 
-struct TileTuning {
-  int tile_bytes = 32 << 10;  ///< five or six blocks fit a multiprocessor, and runs have 256 bytes or more
-  double aspect = 1;          ///< see `grow_tile`
-  int skew_bytes = TiledPlan::kSectorBytes;  ///< writing part of a sector makes L2 read the rest
-  int band = 0;                              ///< 0 for the fewest rows that fill the banks
-  int first_cut = -1;  ///< whose neighbours run together: 0 the destination's, 1 the source's, -1 the fewer
-};
-
 /// Whether tiles can be used: each side has an axis on which words are contiguous.
 bool can_tile(const Layout& layout);
 
 /// Whether they pay.
 bool should_tile(const Layout& layout);
 
-TiledPlan plan_tiled(const Layout& layout, const DeviceProperties& device, const TileTuning& tuning = {});
+TiledPlan plan_tiled(const Layout& layout, const DeviceProperties& device);
 
 }  // namespace nearlight::permutation
