@@ -5,6 +5,7 @@
 // Tables of the rows, and of the offsets along a run, keep the number of axes out of both loops.
 #include "cuda/launch.cuh"
 #include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/streaming.cuh"
 #include "ops/permute/backends.hpp"
 #include "ops/permute/cuda/word.cuh"
 
@@ -180,8 +181,8 @@ __device__ void store_rows(const TiledPlan& plan, const Row* rows, const std::ui
 #pragma unroll
         for (int i = 0; i < kWords; ++i) offsets[i] = run_offsets[phase + i];
       }
-      __stcs(reinterpret_cast<uint4*>(plan.to + row.global + (first * Width)),
-             gather<Width>(box, row.shared + (steps * run_pitch), offsets, plan.swizzle_shift));
+      ptx::store_streaming(plan.to + row.global + (first * Width),
+                           gather<Width>(box, row.shared + (steps * run_pitch), offsets, plan.swizzle_shift));
     } else if constexpr (kWords > 1) {
       const int end = std::min<int>(first + kWords, row.end);
 #pragma unroll 1
