@@ -41,7 +41,7 @@ std::string LocalRunner::end_case() {
   inputs_ = {};
   outputs_ = {};
   workspace_ = {};
-  keeps_stream_order_.reset();
+  was_timed_ = left_stream_ = overtook_flush_ = false;
   return {};
 }
 
@@ -94,20 +94,21 @@ Sample LocalRunner::call(const Arguments& drawn, const Specs& outputs, bool time
     synchronize(device_);
     return {};
   }
-  // The host does not wait between the flush and the call, so that launches queue up as they do in a real
-  // program. Work on a stream of its own would then meet a cache that is still warm, so such a call does
-  // wait.
-  const bool waits = keeps_stream_order_ == false;
+  // The host does not wait before the call, so that launches queue up as they do in a real program. But work
+  // on another stream need not queue: it must find its arguments ready, and must not meet a cache that is
+  // still warm.
   Sample sample = timer_->time(
       [&] {
         prepare();
-        if (keeps_stream_order_ != true) synchronize(device_);
+        if (!was_timed_ || left_stream_) synchronize(device_);
       },
       [&] {
-        if (waits) synchronize(device_);
+        if (overtook_flush_) synchronize(device_);
         program_.run(arguments());
       });
-  keeps_stream_order_ = !waits && !sample.overtook_flush;
+  was_timed_ = true;
+  left_stream_ = left_stream_ || sample.left_stream;
+  overtook_flush_ = overtook_flush_ || sample.overtook_flush;
   return sample;
 }
 

@@ -69,7 +69,10 @@ class LocalRunner final : public Runner {
   std::size_t workspace_bytes_ = 0;
   std::uint8_t poison_ = 0;
   std::size_t calls_ = 0;
-  std::optional<bool> keeps_stream_order_;  // unknown until a call has been timed
+  // What the case's timed calls have shown so far.
+  bool was_timed_ = false;
+  bool left_stream_ = false;
+  bool overtook_flush_ = false;
 };
 
 /// Writes into each output that is updated in place its first values, which follow the inputs in `drawn`.

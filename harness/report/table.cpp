@@ -12,7 +12,7 @@ namespace nearlight::harness {
 namespace {
 
 constexpr std::string_view kRow =
-    "{:>3}  {:<{}}  {:<7}  {:>7}  {:>10}  {:>12}  {:>9}  {:>8}  {:>11}  {:>8}  {:>5}\n";
+    "{:>3}  {:<{}}  {:<7}  {:>7}  {:>10}  {:>14}  {:>9}  {:>8}  {:>11}  {:>8}  {:>5}\n";
 
 std::string cell(std::optional<double> value, std::string_view format, double scale = 1) {
   return value ? fmt::format(fmt::runtime(format), *value * scale) : "-";

@@ -21,6 +21,7 @@ struct Sample {
   double us = 0;
   std::vector<Activity> activities{};  ///< by start; only the CUPTI timer gives them
   bool overtook_flush = false;         ///< the call began on another stream while the cache was being flushed
+  bool left_stream = false;            ///< some of its work was on another stream
 };
 
 /// What the GPU has done since a timed call ended.

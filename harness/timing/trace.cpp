@@ -23,8 +23,10 @@ Sample span_after_flush(std::vector<TraceRecord> trace, std::uint64_t flush_byte
                   ", as if a thread started it after the call returned");
     if (sample.activities.empty()) origin = record->start_ns;
     constexpr std::uint64_t kJitterNs = 1000;
-    if (record->stream != flush->stream && record->start_ns + kJitterNs < flush->end_ns)
-      sample.overtook_flush = true;
+    if (record->stream != flush->stream) {
+      sample.left_stream = true;
+      if (record->start_ns + kJitterNs < flush->end_ns) sample.overtook_flush = true;
+    }
     const auto since_origin = [&](std::uint64_t ns) { return static_cast<double>(ns - origin) / 1e3; };
     sample.activities.push_back({record->name, since_origin(record->start_ns), since_origin(record->end_ns)});
     sample.us = std::max(sample.us, sample.activities.back().end_us);

@@ -149,7 +149,7 @@ def test_a_round_trip_through_float8_errs_by_27_gates(tmp_path, device):
 
 def test_other_streams_and_a_pinned_cache_are_timed_in_full(tmp_path):
     cases = outcomes(tmp_path, "cuda", ["works_on_another_stream", "pins_input_in_cache"], size=1 << 21)[1]
-    assert [case["verdict"] for case in cases.values()] == ["passed", "passed"]
+    assert [case["verdict"] for case in cases.values()] == ["passed", "passed"], cases
     assert len(cases["works_on_another_stream"]["solution"]["timeline"]) == 2
 
 

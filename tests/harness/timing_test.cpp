@@ -71,6 +71,16 @@ TEST(Span, NoticesOnlyAnotherStreamOvertakingTheFlush) {
   EXPECT_FALSE(overtakes(50'000, 8));
 }
 
+TEST(Span, NoticesAnotherStreamEvenIfItStartsLate) {
+  const auto leaves = [](std::uint32_t stream) {
+    return span_after_flush({{"memset", 10'000, 50'000, 1, 77, 7}, {"kernel", 80'000, 90'000, 2, 0, stream}},
+                            77)
+        .left_stream;
+  };
+  EXPECT_TRUE(leaves(8));
+  EXPECT_FALSE(leaves(7));
+}
+
 TEST(Span, IsNotShortenedByALookalikeOfTheFlush) {
   EXPECT_EQ(span_after_flush({{"flush", 1000, 2000, 1, kFlush},
                               {"work", 2000, 7000, 2},
