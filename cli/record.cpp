@@ -141,6 +141,8 @@ ExitCode compare_runs(const RecordOptions& options) {
       throw InvalidArgument(run->file + " was revoked: " + revocation->text);
   }
   const Comparison comparison = compare(a, b, threshold);
+  if (comparison.comparable && a.run.why_unranked() == kNoTime && b.run.why_unranked() == kNoTime)
+    throw InvalidArgument("both runs passed, but neither has a timed case to compare");
   print_comparison(a, b, comparison, threshold, std::cout);
   if (!comparison.comparable) return ExitCode::bad_input;
   return comparison.regressed() ? ExitCode::check_failed : ExitCode::passed;

@@ -81,13 +81,18 @@ std::string listed(const Facts& facts) {
 Facts identity(const Opened& opened) {
   const Json& document = opened.record.document();
   Facts built_with;
-  for (const Json& variant : document.items("implementation.spec.buildVariants"))
+  std::string flags;
+  for (const Json& variant : document.items("implementation.spec.buildVariants")) {
     built_with = flattened(variant, "requirements");
+    flags = shown(variant, "install.command");
+  }
   return {{"Solution", opened.run.solution},
           {"Language", shown(document, "implementation.spec.callable.language")},
           {"Version", shown(document, "implementation.spec.projectRevision.version")},
           {"Commit", shown(document, "implementation.spec.projectRevision.commit")},
           {"Built with", listed(built_with)},
+          {"Compile options", flags},
+          {"Measured by Nearlight", shown(document, "results.nearlight.version")},
           {"Observed", opened.run.date},
           {"Evidence", opened.run.evidence()},
           {"Reported by", shown(document, "run.spec.sourceNative.source")},

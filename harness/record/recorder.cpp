@@ -57,6 +57,18 @@ std::vector<harness::SourceFile> entry_first(const harness::SolutionInfo& soluti
   return sources;
 }
 
+// Libraries belong to the solution, not to the environment, so that Triton and CUDA C++ rank together.
+Json build_of(const harness::SolutionInfo& solution) {
+  if (solution.libraries.empty() && solution.flags.empty()) return {};
+  Json libraries = Json::Object();
+  for (const harness::LibraryVersion& library : solution.libraries)
+    libraries.set(token(library.name), clipped(library.version, 200));
+  const Json flags = unless_empty(clipped(Scrubber()(solution.flags), 1000));
+  return Json::Array{Json::object({{"name", "as-run"},
+                                   {"install", Json::object({{"kind", "source"}, {"command", flags}})},
+                                   {"requirements", libraries}})};
+}
+
 Json implementation_spec(const Evaluation& evaluation, const Draft& draft) {
   const harness::SolutionInfo& solution = evaluation.solution;
   const bool ours = is_nearlights_own(evaluation);
@@ -79,14 +91,9 @@ Json implementation_spec(const Evaluation& evaluation, const Draft& draft) {
         Json::object({{"hardwareArchitectures", Json::Array{draft.environment.at("hardware.architecture")}},
                       {"dtypes", dtypes}})},
        {"licensing", Json::object({{"declared", ours ? Json("Apache-2.0") : Json()}})}});
-  // These belong to the solution, not to the environment, so that Triton and CUDA C++ rank together.
-  Json libraries = Json::Object();
-  for (const harness::LibraryVersion& library : solution.libraries)
-    libraries.set(token(library.name), clipped(library.version, 200));
-  if (solution.libraries.empty()) return spec;
-  spec.set("buildVariants", Json::Array{Json::object({{"name", "as-run"},
-                                                      {"install", Json::object({{"kind", "source"}})},
-                                                      {"requirements", libraries}})});
+  spec.set("buildVariants", build_of(solution));
+  if (!solution.binary_sha256.empty())
+    spec.set("source", Json::object({{"contentDigest", "sha256:" + solution.binary_sha256}}));
   return spec;
 }
 

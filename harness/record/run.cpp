@@ -63,7 +63,8 @@ Run run_of(const Record& record) {
                                     "run.spec.sourceNative.benchmark", "run.spec.workloadDigest"}),
       .solution =
           first_text(document, {"implementation.metadata.title", "run.metadata.title", "run.metadata.name"}),
-      .revision = abbreviated(source.empty() ? commit : source, 7),
+      .revision = abbreviated(
+          source.empty() ? document.text_or("implementation.spec.source.contentDigest", commit) : source, 7),
       .device = document.text("environment.spec.hardware.product"),
       .date = document.text("run.spec.observedAt"),
       .status = document.text("run.spec.status"),
@@ -113,7 +114,7 @@ const Note* Run::revocation() const {
 std::string Run::why_unranked() const {
   if (revocation() != nullptr) return std::string(kRevoked);
   if (status != kPassed) return status;
-  return latency ? "" : "no time";
+  return std::string(latency ? "" : kNoTime);
 }
 
 Opened open_record(Json document, const std::filesystem::path& file) {

@@ -13,6 +13,7 @@
 namespace nearlight::records {
 
 inline constexpr std::string_view kPassed = "passed";
+inline constexpr std::string_view kNoTime = "no time";
 
 /// A leaderboard's row: small, since a store holds many. Times are in nanoseconds.
 struct Run {
@@ -23,7 +24,7 @@ struct Run {
   std::string group{};
   std::string task{};
   std::string solution{};
-  std::string revision{};  ///< the start of its source's digest, or of its commit
+  std::string revision{};  ///< the start of its source's or binary's digest, or of its commit
   std::string device{};
   std::string date{};
   std::string status{};

@@ -134,6 +134,18 @@ TEST(Recorder, CreditsNoCommitForSomebodyElsesBuiltSolution) {
   EXPECT_STREQ(opened.run.evidence(), "reported");
 }
 
+TEST(Recorder, TellsBuildsApart) {
+  const auto implementation = [](const harness::SolutionInfo& solution) {
+    Evaluation made = evaluation();
+    made.solution = solution;
+    return recorded(made).record.digest("implementation");
+  };
+  EXPECT_NE(implementation({.flags = "-O2"}), implementation({.flags = "-O3"}));
+  EXPECT_EQ(implementation({.flags = "-I/home/a/include"}), implementation({.flags = "-I/home/b/include"}));
+  EXPECT_NE(implementation({.binary_sha256 = std::string(64, 'a')}),
+            implementation({.binary_sha256 = std::string(64, 'b')}));
+}
+
 TEST(Scrubber, KeepsOnlyTheLastNameOfAPath) {
   const Scrubber scrub;
   EXPECT_EQ(scrub("/srv/a/k.cu(3): error\n/srv/b.h:1: note"), "k.cu(3): error\nb.h:1: note");

@@ -160,6 +160,14 @@ def test_compare_guards_against_regressions(new, options, code, words, tmp_path)
     assert ("B / A" in output) == (code != 2)
 
 
+def test_a_guard_does_not_pass_on_runs_without_times(tmp_path):
+    document = invented("untimed", 1)
+    del document["run"]["spec"]["timing"], document["run"]["spec"]["measurements"]
+    path = save(seal(document), tmp_path)
+    assert "neither has a timed case" in record("compare", path, path, expect=2).stderr
+    assert "no time" in record("rank", tmp_path).stdout
+
+
 def test_compare_gives_each_ratio_with_its_interval(tmp_path):
     a, b = save(invented("a", 100, 400), tmp_path), save(invented("b", 200, 200, spread=10), tmp_path)
     rows = [line.split()[-5:] for line in record("compare", a, b, expect=1).stdout.splitlines()]
