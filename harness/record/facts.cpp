@@ -70,7 +70,9 @@ Facts flattened(const Json& document, std::string_view path) {
   return facts;
 }
 
-std::string scientific(std::optional<double> value) { return value ? fmt::format("{:.1e}", *value) : ""; }
+std::string scientific(std::optional<double> value) {
+  return !value ? "" : *value == 0 ? "0" : fmt::format("{:.1e}", *value);
+}
 
 std::string listed(const Facts& facts) {
   std::string text;

@@ -13,7 +13,9 @@ class Axis {
  public:
   explicit Axis(const std::vector<double>& values) {
     const auto [least, greatest] = std::ranges::minmax(values);
-    const double room = std::max(0.04 * (logarithm(greatest) - logarithm(least)), 0.15);
+    // A whole decade at least, so that there are ticks to read it by.
+    const double decades = logarithm(greatest) - logarithm(least);
+    const double room = std::max({0.04 * decades, 0.12, (1 - decades) / 2});
     low_ = logarithm(least) - room;
     high_ = logarithm(greatest) + room;
   }
@@ -201,9 +203,10 @@ Html draw(const Plane& plane) {
         dot("own", x.from_start(point.x), y.from_end(point.y), point.label + ": " + plane.y_wording(point.y));
   return html(
       R"(<p class="keys">{}{}{}</p><div class="plane">
-<svg role="img" aria-label="Each case's rate under the device's ceilings" height="340">{}</svg>
+<svg role="img" aria-label="Each case's rate under the device's ceilings" height="{}">{}</svg>
 <p>{}</p></div>)",
-      {key("roof", plane.roof_name), key("own", "this run"), key("other", "baseline"), marks, plane.x_title});
+      {key("roof", plane.roof_name), key("own", "this run"), key("other", "baseline"),
+       plane.points.size() > kFewCases ? "340" : "200", marks, plane.x_title});
 }
 
 }  // namespace

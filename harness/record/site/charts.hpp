@@ -7,6 +7,9 @@
 
 namespace nearlight::records {
 
+/// A run with no more timed cases has low charts, which stand one above the other.
+inline constexpr std::size_t kFewCases = 6;
+
 /// Each case's time, between its bound and its baseline.
 Html case_chart(const std::vector<CaseRow>& cases);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "record/digest.hpp"
 #include "record/site/charts.hpp"
@@ -72,9 +73,12 @@ Html charts(const Opened& opened) {
   if (cases.empty())
     return card("Cases",
                 or_else(cases, "This record holds no time for a single case, so there is nothing to chart."));
+  const auto timed =
+      std::ranges::count_if(opened.cases, [](const CaseRow& row) { return row.time.has_value(); });
   return html(
-      R"(<div class="pair charts">{}{}</div>)",
-      {card("Cases", cases, "Further left is faster. The figure is the speed-up."),
+      R"(<div class="{}">{}{}</div>)",
+      {std::cmp_greater(timed, kFewCases) ? "pair charts" : "charts",
+       card("Cases", cases, "Further left is faster. The figure is the speed-up."),
        card("Roofline",
             or_else(roofline(opened), "This record holds no byte counts or ceilings to draw it from."),
             "Higher is faster. The roof was measured in this run.")});
