@@ -252,7 +252,7 @@ std::vector<Difference> differences(const Facts& first, const Facts& second) {
       const std::string a = value_in(first, fact.name);
       const std::string b = value_in(second, fact.name);
       if (a == b || (side == &second && !a.empty())) continue;
-      found.push_back({fact.name, a.empty() ? "not stated" : a, b.empty() ? "not stated" : b});
+      found.push_back({fact.name, a.empty() ? kNotStated : a, b.empty() ? kNotStated : b});
     }
   }
   return found;

@@ -26,6 +26,8 @@ std::vector<Section> sections_of(const Opened& opened);
 /// All that runs must share to be compared.
 Facts conditions_of(const Record& record);
 
+inline constexpr const char* kNotStated = "not stated";
+
 struct Difference {
   std::string name{};
   std::string first{};

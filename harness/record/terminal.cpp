@@ -20,12 +20,22 @@ std::size_t characters_in(const std::string& text) {
   return count;
 }
 
-void print_differences(const std::vector<Difference>& found, const std::string& first,
-                       const std::string& second, std::ostream& out) {
+// `first` and `second` say where each value holds, as in "here". What only one side states is only named.
+void print_differences(const std::vector<Difference>& found, const char* first, const char* second,
+                       std::ostream& out) {
+  std::string only_first;
+  std::string only_second;
   for (const Difference& one : found) {
-    out << "  " << printable(one.name) << ": " << printable(one.first) << first << printable(one.second)
-        << second << '\n';
+    if (one.first == kNotStated || one.second == kNotStated) {
+      std::string& names = one.second == kNotStated ? only_first : only_second;
+      names += (names.empty() ? "" : "; ") + printable(one.name);
+      continue;
+    }
+    out << "  " << printable(one.name) << ": " << printable(one.first) << ' ' << first << "; "
+        << printable(one.second) << ' ' << second << '\n';
   }
+  if (!only_first.empty()) out << "  Stated only " << first << ": " << only_first << '\n';
+  if (!only_second.empty()) out << "  Stated only " << second << ": " << only_second << '\n';
 }
 
 Grid leaderboard(const Group& group) {
@@ -118,7 +128,7 @@ void print_ranking(const Store& store, std::ostream& out) {
       first_of_task = &group;
     } else {
       out << "Not ranked with group " << first_of_task->id << ", which differs in\n";
-      print_differences(differences(group.conditions, first_of_task->conditions), " here; ", " there", out);
+      print_differences(differences(group.conditions, first_of_task->conditions), "here", "there", out);
     }
     print(leaderboard(group), out);
   }
@@ -137,7 +147,7 @@ void print_comparison(const Opened& a, const Opened& b, const Comparison& compar
   out << '\n';
   if (!comparison.comparable) {
     out << "Not comparable, so there are no ratios. The runs differ in\n";
-    print_differences(comparison.differences, " in A; ", " in B", out);
+    print_differences(comparison.differences, "in A", "in B", out);
     return;
   }
   const auto calls = a.record.document().number("protocol.spec.measurement.measuredIterations");

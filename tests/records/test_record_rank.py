@@ -75,11 +75,13 @@ def test_groups_are_ranked_apart_and_say_what_differs(tmp_path):
     save(on_device(invented("b", 20), "One GPU"), tmp_path)
     other = on_device(invented("c", 30), "Another GPU")
     other["protocol"]["spec"]["harness"]["version"] = "2"
+    other["environment"]["spec"]["software"]["driver"] = "580"
     save(seal(other), tmp_path)
     assert ranks_in(tmp_path) == {"a": "1", "b": "2", "c": "1"}
     output = record("rank", tmp_path).stdout
     assert "Device: Another GPU here; One GPU there" in output
     assert "Harness version: 2 here; 1 there" in output
+    assert "Stated only here: Driver" in output
 
 
 def test_stores_merge_by_copying(tmp_path):
