@@ -1,6 +1,7 @@
 #include "record/run.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "record/digest.hpp"
 
@@ -98,6 +99,23 @@ CaseRow case_from(const Json& result) {
           .flops = positive(result.number("flops"))};
 }
 
+// What the reports read later, so that a store skips a malformed record and no page fails on it.
+void require_kinds(const Json& document) {
+  for (const char* path :
+       {"run.spec.timing.latencyNs.mean", "run.spec.correctness.maximumAbsoluteError",
+        "run.spec.correctness.maximumRelativeError", "protocol.spec.measurement.measuredIterations",
+        "results.ceilings.bytes_per_second", "results.ceilings.flops_per_second"})
+    std::ignore = document.number(path);
+  for (const char* path : {"operation.spec.inputs", "operation.spec.outputs", "workload.spec.cases",
+                           "implementation.spec.buildVariants"})
+    std::ignore = document.items(path);
+  for (const char* path : {"operation.metadata.description", "run.spec.sourceNative.benchmark",
+                           "protocol.spec.comparability.family"})
+    std::ignore = document.text_or(path);
+  for (const Json& file : document.items("source"))
+    naming("source", [&] { return file.text("path").size() + file.text("content").size(); });
+}
+
 bool agree(const Estimate& stated, const Estimate& found) {
   const auto near = [](double a, double b) { return std::abs(a - b) <= 1; };
   return near(stated.value, found.value) && stated.interval && found.interval &&
@@ -120,6 +138,7 @@ std::string Run::why_unranked() const {
 Opened open_record(Json document, const std::filesystem::path& file) {
   Opened opened{Record(std::move(document)), {}, {}};
   opened.record.require_intact();
+  require_kinds(opened.record.document());
   opened.run = run_of(opened.record);
   opened.run.file = file.string();
   for (const Json& result : opened.record.document().items("results.cases"))

@@ -1,5 +1,6 @@
 """The static site, read from its files by headless Chromium."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -133,6 +134,29 @@ def test_a_revoked_or_failed_run_says_so(site, page):
     page.goto(page_of(site, failed("wrong")))
     assert "3 elements are NaN" in page.inner_text("#what-went-wrong")
     assert page.locator(".tile b").all_inner_texts() == ["-"] * 5
+
+
+def places_in(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places_in(value[key])
+
+
+def test_no_value_of_the_wrong_kind_stops_a_site(tmp_path):
+    text = json.dumps(invented("odd", 10, 40, spread=1))
+    count = len(list(places_in(json.loads(text))))
+    for number in range(count):
+        document = json.loads(text)
+        document["run"]["spec"]["observedAt"] = f"2026-01-01T00:00:00.{number}Z"
+        parent, key = list(places_in(document))[number]
+        parent[key] = 1e300 if isinstance(parent[key], str) else "text"
+        with contextlib.suppress(TypeError, KeyError):
+            seal(document)
+        save(document, tmp_path / "store", f"run{number}")
+    skipped = record("site", tmp_path / "store", "-o", tmp_path / "site").stderr.count("skipped")
+    assert 0 < skipped < count
+    assert len(list(tmp_path.glob("site/runs/*.html"))) == count - skipped
 
 
 def test_a_site_is_renewed_and_nothing_else_is_touched(tmp_path):
