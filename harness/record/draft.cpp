@@ -28,6 +28,7 @@ double nanoseconds(double us) { return std::max(std::round(us * 1e3), 1.0); }
 
 std::vector<double> samples_of(const harness::Timing& timing) {
   std::vector<double> samples;
+  samples.reserve(timing.samples_us.size());
   for (const double us : timing.samples_us) samples.push_back(nanoseconds(us));
   return samples;
 }

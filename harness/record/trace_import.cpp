@@ -158,6 +158,7 @@ class TracedRun {
  private:
   [[nodiscard]] Json operation() const {
     std::vector<harness::Case> specs;
+    specs.reserve(cases_.size());
     for (const CaseResult& result : cases_) specs.push_back(result.spec);
     const Json unknown = Json::Array{Json::object({{"name", "unknown"}})};
     Json::Array inputs;
@@ -233,6 +234,7 @@ class TracedRuns {
   std::vector<Json> records() {
     if (runs_.empty()) throw InvalidArgument("holds no trace");
     std::vector<Json> all;
+    all.reserve(runs_.size());
     for (TracedRun& run : runs_) all.push_back(run.record());
     return all;
   }

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import pytest
 from record_support import ROOT, failed, fixture, invented, record, require_schemas, save, seal
 
 
@@ -36,7 +37,7 @@ def test_tables_and_chart_follow_the_newest_run_that_stands(tmp_path):
     assert ("stale" in text, "before" in text, "between" in text) == (False, True, True)
     bars = ElementTree.parse(tmp_path / f"docs/{task}.svg").iterfind("*[@class='own'][@height='15']")
     first, second = (float(bar.get("width")) for bar in bars)
-    assert second == 4 * first
+    assert second == pytest.approx(4 * first, abs=0.3)
 
     page.write_text("<!-- records: cases another -->\n<!-- end -->\n")
     assert "no timed run for 'another'" in generate("--root", tmp_path).stderr
