@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,7 @@ DEVICES = ["cpu", "cuda"]
 COPY = (ROOT / "examples/spin/reference.cpp").read_text()
 
 _cache = tempfile.TemporaryDirectory(prefix="nearlight-cache-")
-ENVIRONMENT = {"NEARLIGHT_CACHE": _cache.name, "NEARLIGHT_PYTHON": sys.executable} | os.environ
+ENVIRONMENT = {"NEARLIGHT_CACHE": _cache.name} | os.environ
 
 
 def run(*arguments, **settings):
