@@ -142,7 +142,8 @@ ExitCode compare_runs(const RecordOptions& options) {
   }
   const Comparison comparison = compare(a, b, threshold);
   if (comparison.comparable && a.run.why_unranked() == kNoTime && b.run.why_unranked() == kNoTime)
-    throw InvalidArgument("both runs passed, but neither has a timed case to compare");
+    throw InvalidArgument(
+        "both runs passed, but neither has a timed case to compare; record with --coverage full");
   print_comparison(a, b, comparison, threshold, std::cout);
   if (!comparison.comparable) return ExitCode::bad_input;
   return comparison.regressed() ? ExitCode::check_failed : ExitCode::passed;
@@ -155,11 +156,14 @@ ExitCode add_note(const RecordOptions& options, std::string_view kind) {
               << printable(day_of(revocation->date) + ": " + revocation->text) << '\n';
     return ExitCode::passed;
   }
+  const Run evidence = options.evidence ? open_record(*options.evidence).run : Run();
+  if (options.evidence && evidence.task != opened.run.task)
+    throw InvalidArgument("--evidence is a run of " + evidence.task + "; expected one of " + opened.run.task);
   const Note note{.run = opened.run.digest,
                   .kind = std::string(kind),
                   .text = options.text.value_or(""),
                   .by = options.by.value_or(""),
-                  .evidence = options.evidence ? open_record(*options.evidence).run.digest : "",
+                  .evidence = evidence.digest,
                   .date = now_in_utc()};
   if (note.evidence == note.run) throw InvalidArgument("--evidence is the same run; expected another");
   const fs::path path = fs::path(options.path).parent_path() / file_name_of(note);

@@ -26,7 +26,7 @@ add_library(nearlight_harness STATIC
   profile/doctor.cpp profile/profilers.cpp profile/report.cpp
   report/json.cpp report/output_file.cpp report/table.cpp
   sol/json_field.cpp sol/problem.cpp sol/trace_file.cpp
-  solution/build.cpp solution/solution.cpp solution/task_code.cpp solution/toolchain.cpp
+  solution/build.cpp solution/local_sources.cpp solution/solution.cpp solution/task_code.cpp solution/toolchain.cpp
   support/files.cpp support/process.cpp
   task/catalog.cpp task/expression.cpp task/task.cpp)
 # These run once a case at most, and optimising their libraries' templates would double the build's time.

@@ -46,7 +46,9 @@ bool Comparison::regressed() const {
 }
 
 Grid Comparison::grid(const std::string& a, const std::string& b) const {
-  Grid made{"lrrrrl", {"case", a + " µs", b + " µs", b + " / " + a, "95% interval", "change"}};
+  Grid made{
+      "lrrrrl",
+      {"case", a + " µs", b + " µs", b + " / " + a, has_few_samples ? "interval" : "95% interval", "change"}};
   for (const ComparedCase& row : cases) made.rows.push_back(cells_of(row));
   made.rows.push_back(cells_of(suite));
   made.drop_empty_columns();
@@ -54,7 +56,7 @@ Grid Comparison::grid(const std::string& a, const std::string& b) const {
 }
 
 Comparison compare(const Opened& a, const Opened& b, double threshold) {
-  Comparison found{.comparable = a.run.group == b.run.group};
+  Comparison found{.comparable = a.run.group == b.run.group, .has_few_samples = a.run.has_few_samples};
   if (!found.comparable) found.differences = differences(conditions_of(a.record), conditions_of(b.record));
 
   // Cases may share a label; those pair off in order.

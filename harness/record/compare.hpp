@@ -26,6 +26,7 @@ struct ComparedCase {
 
 struct Comparison {
   bool comparable = false;  ///< if not, there are only times, side by side
+  bool has_few_samples = false;
   std::vector<Difference> differences{};
   std::vector<ComparedCase> cases{};
   ComparedCase suite{};

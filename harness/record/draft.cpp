@@ -146,9 +146,8 @@ Json add_source(std::span<const harness::SourceFile> sources, Json& implementati
   Json::Array files;
   for (const harness::SourceFile& file : sources) {
     const fs::path path = fs::path(file.path).lexically_normal();
-    const bool leads_out = path.is_absolute() || path.string().starts_with("..");
-    files.push_back(
-        Json::object({{"path", (leads_out ? path.filename() : path).string()}, {"content", file.content}}));
+    files.push_back(Json::object(
+        {{"path", (path.is_absolute() ? path.filename() : path).string()}, {"content", file.content}}));
   }
   const std::string& entry = files.front().text("content");
   implementation.find("projectRevision")->set("treeDigest", digest_of(files));

@@ -150,7 +150,7 @@ Facts measurements(const Opened& opened) {
     return figure == kNone ? "" : figure + " µs";
   };
   Facts facts{{"Latency, " + in_words(run.statistic), in_microseconds(microseconds(run.latency))},
-              {"95% interval", in_microseconds(interval_in_microseconds(run.latency))}};
+              {run.interval_name(), in_microseconds(interval_in_microseconds(run.latency))}};
   if (run.statistic != "mean") {
     facts.push_back({"Latency, arithmetic mean",
                      in_microseconds(microseconds(document.number("run.spec.timing.latencyNs.mean")))});
@@ -269,11 +269,11 @@ void Grid::drop_empty_columns() {
   }
 }
 
-Grid case_grid(const std::vector<CaseRow>& cases) {
+Grid case_grid(const Opened& opened) {
   Grid grid{"llrrrrrrrrr",
-            {"case", "status", "error", "time µs", "95% interval", "GB/s", "bound µs", "of bound",
+            {"case", "status", "error", "time µs", opened.run.interval_name(), "GB/s", "bound µs", "of bound",
              "baseline µs", "speed-up", "SOL"}};
-  for (const CaseRow& row : cases) {
+  for (const CaseRow& row : opened.cases) {
     const auto over_time = [&](std::optional<double> other, double scale) {
       return row.time && other ? std::optional(scale * *other / row.time->value) : std::nullopt;
     };

@@ -45,7 +45,7 @@ struct Grid {
   void drop_empty_columns();
 };
 
-Grid case_grid(const std::vector<CaseRow>& cases);
+Grid case_grid(const Opened& opened);
 
 /// What stands for a figure that was not measured.
 inline constexpr const char* kNone = "-";

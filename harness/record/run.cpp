@@ -79,6 +79,8 @@ Run run_of(const Record& record) {
   if (document.find("implementation") == nullptr)
     run.solution = run.solution.substr(0, run.solution.find(" · "));
   if (run.status == kPassed) run.latency = latency_of(document, run.statistic);
+  const auto calls = document.number("protocol.spec.measurement.measuredIterations");
+  run.has_few_samples = run.measured_by_nearlight && calls && *calls < kFewestSamples;
   const bool modified =
       document.text_or("implementation.spec.projectRevision.version").ends_with("+modified");
   run.reproducible = run.measured_by_nearlight && document.find("samples") != nullptr &&
@@ -101,10 +103,9 @@ CaseRow case_from(const Json& result) {
 
 // What the reports read later, so that a store skips a malformed record and no page fails on it.
 void require_kinds(const Json& document) {
-  for (const char* path :
-       {"run.spec.timing.latencyNs.mean", "run.spec.correctness.maximumAbsoluteError",
-        "run.spec.correctness.maximumRelativeError", "protocol.spec.measurement.measuredIterations",
-        "results.ceilings.bytes_per_second", "results.ceilings.flops_per_second"})
+  for (const char* path : {"run.spec.timing.latencyNs.mean", "run.spec.correctness.maximumAbsoluteError",
+                           "run.spec.correctness.maximumRelativeError", "results.ceilings.bytes_per_second",
+                           "results.ceilings.flops_per_second"})
     std::ignore = document.number(path);
   for (const char* path : {"operation.spec.inputs", "operation.spec.outputs", "workload.spec.cases",
                            "implementation.spec.buildVariants"})

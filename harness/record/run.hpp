@@ -36,12 +36,16 @@ struct Run {
   std::optional<double> cases_timed{};
   bool measured_by_nearlight = false;
   bool reproducible = false;
+  bool has_few_samples = false;  ///< too few for intervals of 95%
   std::vector<Note> notes{};
   int rank = 0;  ///< 0 if it has none
   bool tied = false;
 
   [[nodiscard]] const Note* revocation() const;
   [[nodiscard]] const char* evidence() const { return reproducible ? "reproducible" : "reported"; }
+  [[nodiscard]] const char* interval_name() const {
+    return has_few_samples ? "samples' range" : "95% interval";
+  }
   /// "revoked", "no time" or the status of a failure; empty for a run that can be ranked.
   [[nodiscard]] std::string why_unranked() const;
 };

@@ -16,11 +16,23 @@ namespace {
 // More than a record keeps of a message, even after its paths are shortened.
 constexpr std::size_t kLongestInput = std::size_t{1} << 15U;
 constexpr std::string_view kDelimiters = " \t\r\"'`()[]<>{},;=:";
-constexpr std::string_view kOpeners = " \t\r\n\"'`([<{,;=:@";
+constexpr std::string_view kOpeners = " \t\r\n\"'`([<>{,;=:@|+&";
 
 bool is_in_word(char letter) {
   const auto byte = static_cast<unsigned char>(letter);
   return byte >= 0x80 || std::isalnum(byte) != 0;
+}
+
+// The length of "/home/bob" at the start of `line`, or 0. The name may hold a space, if a slash follows.
+std::size_t home_length(std::string_view line) {
+  if (!line.starts_with("/home/") && !line.starts_with("/Users/")) return 0;
+  const auto end_of_word = [&](std::size_t from) {
+    return std::min({line.find_first_of(kDelimiters, from), line.find('/', from), line.size()});
+  };
+  const std::size_t end = end_of_word(line.find('/', 1) + 1);
+  if (!line.substr(end).starts_with(' ')) return end;
+  const std::size_t further = end_of_word(end + 1);
+  return further > end + 1 && line.substr(further).starts_with('/') ? further : end;
 }
 
 // Where the path starts whose first slash follows `before`, or npos if that slash is a division or the like.
@@ -28,7 +40,7 @@ std::size_t path_start(std::string_view before) {
   if (before.ends_with("file://")) return before.size() - 7;
   const std::size_t start = before.find_last_not_of(".~") + 1;
   before = before.substr(0, start);
-  for (const std::string_view lead : {"-I", "-L", "-o", "-isystem", "‘", "“"}) {
+  for (const std::string_view lead : {"-I", "-L", "-o", "-isystem", "‘", "“", "\\n", "\\t"}) {
     if (before.ends_with(lead)) return start;
   }
   // A colour's escape sequence ends in m or K.
@@ -92,13 +104,22 @@ std::string Scrubber::operator()(std::string_view message) const {
     const std::string_view rest = message.substr(at);
     const bool may_start =
         rest.size() > 1 && rest[0] == '/' && (is_in_word(rest[1]) || rest[1] == '.' || rest[1] == '_');
-    const std::size_t start = may_start ? path_start(message.substr(0, at)) : std::string_view::npos;
+    const std::string_view line = may_start ? rest.substr(0, rest.find('\n')) : std::string_view();
+    const std::size_t home = home_length(line);
+    std::size_t start = may_start ? path_start(message.substr(0, at)) : std::string_view::npos;
+    if (home > 0) start = std::min(start, at);
     if (start == std::string_view::npos) {
       text += message[at++];
       continue;
     }
     text.resize(text.size() - std::min(text.size(), at - start));
-    at += folder_length(rest.substr(0, rest.find('\n')), start > 0 ? message[start - 1] : ' ');
+    std::size_t length = folder_length(line, start > 0 ? message[start - 1] : ' ');
+    if (length <= home) {
+      const bool goes_on = line.substr(home).starts_with('/');
+      length = home + (goes_on ? folder_length(line.substr(home), ' ') : 0);
+      if (!goes_on) text += '~';
+    }
+    at += length;
   }
   for (const auto& [name, stand_in] : names_) replace_word(text, name, stand_in);
   return text;

@@ -40,8 +40,8 @@ void print_differences(const std::vector<Difference>& found, const char* first, 
 
 Grid leaderboard(const Group& group) {
   Grid grid{"rrrrrrlllll",
-            {"rank", "time µs", "95% interval", "speed-up", "SOL", "faster", "evidence", "date", "solution",
-             "file", "remark"}};
+            {"rank", "time µs", group.runs.front().interval_name(), "speed-up", "SOL", "faster", "evidence",
+             "date", "solution", "file", "remark"}};
   for (const Run& run : group.runs) {
     const Note* revocation = run.revocation();
     std::string remark = run.why_unranked();
@@ -91,7 +91,7 @@ void print_run(const Opened& opened, std::ostream& out) {
     out << printable("REVOKED on " + day_of(revocation->date) + ": " + revocation->text) << '\n';
   if (!opened.cases.empty()) {
     out << '\n';
-    print(case_grid(opened.cases), out);
+    print(case_grid(opened), out);
   }
   std::string last_message;
   for (const CaseRow& row : opened.cases) {
@@ -150,11 +150,8 @@ void print_comparison(const Opened& a, const Opened& b, const Comparison& compar
     print_differences(comparison.differences, "in A", "in B", out);
     return;
   }
-  const auto calls = a.record.document().number("protocol.spec.measurement.measuredIterations");
-  if (calls && *calls < kFewestSamples) {
-    out << "With " << *calls << " samples a case, the intervals fall short of 95%; "
-        << "--effort standard takes enough.\n";
-  }
+  if (a.run.has_few_samples)
+    out << "With so few samples the intervals fall short of 95%; --effort standard takes enough.\n";
   const auto slower = std::ranges::count(comparison.cases, Change::slower, &ComparedCase::change);
   if (b.run.status != kPassed) {
     out << "REGRESSION: B did not pass: " << printable(b.run.status) << ".\n";

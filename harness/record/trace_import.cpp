@@ -104,12 +104,17 @@ Json environment_of(const Json& line) {
        {"software", Json::object({{"libraries", libraries}})}});
 }
 
+std::string without_folder(const std::string& name) {
+  const bool is_path = name.starts_with('/') || name.starts_with("~/") || name.starts_with("../");
+  return is_path ? name.substr(name.rfind('/') + 1) : name;
+}
+
 // The lines of one run. What a trace does not say (shapes, the timer, the source) is left unknown.
 class TracedRun {
  public:
   explicit TracedRun(const Json& line)
-      : definition_(line.text("definition")),
-        solution_(line.text_or("solution", "unnamed")),
+      : definition_(without_folder(line.text("definition"))),
+        solution_(without_folder(line.text_or("solution", "unnamed"))),
         environment_(environment_of(line)) {}
 
   [[nodiscard]] std::string identity() const {

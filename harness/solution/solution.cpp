@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "sol/json_field.hpp"
+#include "solution/local_sources.hpp"
 #include "solution/toolchain.hpp"
 #include "support/files.hpp"
 #include "support/sha256.hpp"
@@ -181,7 +182,8 @@ Solution read_solution(const fs::path& file) {
   std::string language = ending == ".cu" ? "cuda_cpp" : "cpp";
   if (is_python) language = source.find("triton.jit") == std::string::npos ? "pytorch" : "triton";
   return {.kind = is_python ? Solution::Kind::python : Solution::Kind::source,
-          .info = {name, language, name + (is_python ? "::run" : "::nearlight_task_run"), {{name, source}}},
+          .info = {name, language, name + (is_python ? "::run" : "::nearlight_task_run"),
+                   local_sources(file, source)},
           .file = file,
           .digest = sha256_hex(source)};
 }

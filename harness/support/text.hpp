@@ -13,6 +13,14 @@ inline std::string printable(std::string_view text) {
   };
   std::string result;
   for (std::size_t at = 0; at < text.size(); ++at) {
+    // U+202A to U+202E and U+2066 to U+2069 turn the rest of a line around.
+    const unsigned point = 0x2000U | ((byte_at(at + 1) & 0x3FU) << 6U) | (byte_at(at + 2) & 0x3FU);
+    if (byte_at(at) == 0xE2 && (byte_at(at + 1) & 0xFEU) == 0x80 && (byte_at(at + 2) & 0xC0U) == 0x80 &&
+        ((point >= 0x202A && point <= 0x202E) || (point >= 0x2066 && point <= 0x2069))) {
+      result += {'\\', 'u', '2', '0', kDigits[point / 16 % 16], kDigits[point % 16]};
+      at += 2;
+      continue;
+    }
     // UTF-8 spells the controls U+0080 to U+009F as C2 80 to C2 9F.
     const bool high_control = byte_at(at) == 0xC2 && (byte_at(at + 1) & 0xE0U) == 0x80;
     if (high_control) ++at;

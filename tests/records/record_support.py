@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = Path(__file__).parent / "fixtures"
 PROGRAM = library_path().parent.parent / "bin" / "nearlight"
 MANIFESTS = ("run", "protocol", "environment", "operation", "workload", "implementation")
-HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\"'&amp;{}\x1b[2J\x9b\\input{x}"
+HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\"'&amp;{}\x1b[2J\x9b\u202e\\input{x}"
 
 
 def nearlight(*arguments, **options):

@@ -154,6 +154,8 @@ TEST(Scrubber, KeepsOnlyTheLastNameOfAPath) {
   EXPECT_EQ(scrub("-I/srv/inc ~/a/b ../../c/d ‘/srv/e’ PATH=/srv/f:/srv/g file:///srv/h"),
             "-Iinc b d ‘e’ PATH=f:g h");
   EXPECT_EQ(scrub("\x1b[01m\x1b[K/srv/k.cpp"), "\x1b[01m\x1b[Kk.cpp");
+  EXPECT_EQ(scrub(R"(log:\n/srv/a.cu |/srv/b.c x/home/bob/c.so)"), R"(log:\na.cu |b.c xc.so)");
+  EXPECT_EQ(scrub("not in /home/bob or /Users/bob smith/p/k.cu"), "not in ~ or k.cu");
   const std::string innocent = "a/b / c, 3/4 GB/s, x[i]/2 (n)/k // note /* note */ https://example.org/a/b";
   EXPECT_EQ(scrub(innocent), innocent);
 
@@ -168,7 +170,7 @@ TEST(Scrubber, HidesTheUserAndTheHost) {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   EXPECT_EQ(Scrubber()("zebedee@" + std::string(host.data()) + " in /home/zebedee; zebedees"),
-            "<user>@<host> in <user>; zebedees");
+            "<user>@<host> in ~; zebedees");
   unsetenv("SUDO_USER");
 }
 

@@ -65,7 +65,7 @@ def test_an_imported_record_fits_the_schemas(status, tmp_path):
         json.dumps(TRACE),
         json.dumps(TRACE, indent=2),
         lines(*TRACE).replace("T10:00:00.250731", "T12:30:00.25+02:30"),
-        lines(*TRACE).replace("/home/somebody", "/data"),
+        lines(*TRACE).replace("/home/somebody", "/data").replace('"fused"', '"/home/somebody/fused"'),
     ],
     ids=["windows", "reversed", "list", "indented", "zone", "moved"],
 )

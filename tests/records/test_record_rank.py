@@ -81,6 +81,7 @@ def test_groups_are_ranked_apart_and_say_what_differs(tmp_path):
     output = record("rank", tmp_path).stdout
     assert "Device: Another GPU here; One GPU there" in output
     assert "Harness version: 2 here; 1 there" in output
+    assert "samples' range" in output
     assert "Stated only here: Driver" in output
 
 
@@ -193,6 +194,10 @@ def test_compare_gives_each_ratio_with_its_interval(tmp_path):
         (("attest", "a.json", "verified"), "could_not_reproduce"),
         (("attest", "a.json", "environment_note"), "needs --note"),
         (("attest", "a.json", "reproduced", "--evidence", "a.json"), "the same run"),
+        (
+            ("attest", "a.json", "reproduced", "--evidence", next(ROOT.glob("records/*/nearlight-*"))),
+            "expected one of",
+        ),
         (("revoke", "a.json", "--reason", " "), "needs --reason"),
         (("site", "."), "needs -o"),
         (("site", ".", "-o", "."), "the store itself"),

@@ -124,7 +124,7 @@ def test_every_page_stands_alone_fits_the_screen_and_keeps_text_as_text(site, pa
         assert (int(found["ink"]) > 128) == (scheme == "dark")
         assert not re.search(r"\b(nan|inf)\b", found["charts"]), path
     page.goto(page_of(site, hostile()))
-    assert page.inner_text("h1").startswith(HOSTILE.replace("\x1b", r"\x1b").replace("\x9b", r"\x9b"))
+    assert page.inner_text("h1").startswith(HOSTILE.replace("\x1b[2J\x9b\u202e", r"\x1b[2J\x9b\u202e"))
 
 
 def test_a_revoked_or_failed_run_says_so(site, page):

@@ -185,6 +185,6 @@ def test_text_stays_text_in_the_terminal(tmp_path):
     runs += [record("show", path), record("cite", path), record("rank", tmp_path), record("verify", path)]
     runs += [record("revoke", path, "--reason", "again"), record("cite", path, "--bibtex")]
     for done in runs:
-        assert not set(done.stdout + done.stderr) & set("\x1b\x9b"), done.args
+        assert not set(done.stdout + done.stderr) & set("\x1b\x9b\u202e"), done.args
     assert r"\x1b[2J\x9b" in runs[2].stdout
     assert r"\input" not in runs[-1].stdout

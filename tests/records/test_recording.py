@@ -8,6 +8,7 @@ import resource
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 from record_support import FIXTURES, ROOT, nearlight, record, require_schemas
@@ -113,6 +114,35 @@ def test_eval_records_sources_and_failures_in_one_group(task, tmp_path):
     assert "3 runs, 1 ranked" in record("rank", tmp_path).stdout
     for path in tmp_path.iterdir():
         require_schemas(json.loads(path.read_text()))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "src/mine.cpp": '#include "nearlight/task.h"\n#include "../inc/a.h"\n',
+            "inc/a.h": '#pragma once\n # include "b.h"\n',
+            "inc/b.h": f'#include "a.h"\n{COPY}',
+        },
+        {
+            "src/mine.py": "import math as unused\nfrom parts import copy  # unused\nrun = copy.run\n",
+            "src/parts/__init__.py": "",
+            "src/parts/copy.py": "from .inner import run\n",
+            "src/parts/inner.py": "def run(x, microseconds, side):\n    return x.clone()\n",
+        },
+    ],
+    ids=["headers", "modules"],
+)
+def test_a_solutions_own_headers_and_modules_are_recorded(task, tmp_path, files):
+    for name, content in (files | {"src/unused.py": ""}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    options = ("--solution", tmp_path / next(iter(files)), "--device", "cpu", "--case", "1")
+    environment = os.environ | {"NEARLIGHT_CACHE": str(task / "cache"), "NEARLIGHT_PYTHON": sys.executable}
+    done = nearlight("eval", task, *options, "--record", tmp_path / "run.json", env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    expected = [{"path": os.path.relpath(name, "src"), "content": text} for name, text in files.items()]
+    assert json.loads((tmp_path / "run.json").read_text())["source"] == expected
 
 
 @pytest.mark.parametrize("killed", [False, True])

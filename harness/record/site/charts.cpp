@@ -52,6 +52,7 @@ class Axis {
 // To three digits, in the unit that suits it. `units` rise by a thousand.
 std::string scaled(double value, std::initializer_list<const char*> units) {
   const auto* unit = units.begin();
+  value = std::clamp(value, 1e-30, 1e30);
   for (; value >= 999.5 && unit + 1 != units.end(); ++unit) value /= 1000;
   std::string text =
       fixed(value, std::clamp(2 - static_cast<int>(std::floor(std::log10(value) + 1e-9)), 0, 9));

@@ -154,10 +154,9 @@ Html group_page(const Group& group, std::span<const Group> others) {
            {group.task, chip(first.device), chip("harness: " + fact_of(group, "Harness")),
             chip(counted(group.runs.size(), "run"))});
   if (group.ranked > 0) {
-    body +=
-        card("Ranking", ranked_rows(group),
-             "By latency (" + in_words(first.statistic) +
-                 "), with its 95% interval. Equal times tie, and so do runs whose intervals all overlap.");
+    body += card("Ranking", ranked_rows(group),
+                 "By latency (" + in_words(first.statistic) + "), with its " + first.interval_name() +
+                     ". Equal times tie, and so do runs whose intervals all overlap.");
   }
   if (group.ranked < group.runs.size()) body += card("Not ranked", unranked_rows(group));
   body += other_groups(group, others);

@@ -24,7 +24,8 @@ Html rank_tile(const Run& run, const Group& group) {
 
 Html tiles(const Run& run, const Group& group) {
   std::string how = in_words(run.statistic);
-  if (run.latency && run.latency->interval) how += "; 95% interval " + interval_in_microseconds(run.latency);
+  if (run.latency && run.latency->interval)
+    how += std::string("; ") + run.interval_name() + " " + interval_in_microseconds(run.latency);
   if (!run.latency) how = run.status == kPassed ? "no case was timed" : "only a run that passes has a time";
   return html(R"(<div class="tiles">{}{}{}{}{}</div>)",
               {tile("Latency", microseconds(run.latency), "µs", how), rank_tile(run, group),
@@ -139,7 +140,7 @@ Html run_page(const Opened& opened, const Group& group) {
   body += tiles(run, group);
   body += messages(opened.cases);
   body += charts(opened);
-  if (!opened.cases.empty()) body += card("Case by case", table_of(case_grid(opened.cases)));
+  if (!opened.cases.empty()) body += card("Case by case", table_of(case_grid(opened)));
   body += sections(opened);
   body += card("Citation",
                html(R"(<p class="citation">{}</p>{})", {citation(run), folded("BibTeX", bibtex(run))}));
@@ -155,9 +156,10 @@ Html comparison_page(const Opened& opened, const Opened& first, const Group& gro
   const auto run_tile = [](const char* name, const Run& run) {
     return tile(name, microseconds(run.latency), "µs", link("../" + address_of(run), title_of(run)));
   };
-  const std::string interval =
-      ratio.interval ? "95% interval " + fixed(ratio.interval->low, 3) + "–" + fixed(ratio.interval->high, 3)
-                     : "there are no samples to give an interval";
+  const std::string interval = ratio.interval
+                                   ? (comparison.has_few_samples ? "interval " : "95% interval ") +
+                                         fixed(ratio.interval->low, 3) + "–" + fixed(ratio.interval->high, 3)
+                                   : "there are no samples to give an interval";
   Html body = html(R"(<header><p class="eyebrow">{}</p><h1>{}</h1><p class="chips">{}</p></header>
 <div class="tiles three">{}{}{}</div>)",
                    {group.task, title, chip(opened.run.device),
