@@ -80,7 +80,7 @@ struct Batch {
     const Index small[] = {14, 28, 20, 7, 1};
     if (is_equal()) return largest;
     if (set == 1) return 4 + (37 * static_cast<int>(index) % 61);
-    return (set == 2 ? large : small)[index % 5];
+    return set == 2 ? large[index % 5] : small[index % 5];
   }
 
   NEARLIGHT_HOST_DEVICE Block operator[](Index index) const {
