@@ -3,6 +3,7 @@
 import abc
 import ctypes
 import functools
+import importlib
 import math
 import struct
 import sys
@@ -88,6 +89,10 @@ class Array(abc.ABC):
         """Of an array with one axis: a native row-major view of the elements from `offset` on."""
         return self.native[offset : offset + math.prod(shape)].reshape(shape)
 
+    @abc.abstractmethod
+    def padded_part(self, offset: int, shape: Sequence[int], step: int) -> Any:
+        """The same for a matrix whose rows are `step` elements apart."""
+
     def readable(self) -> "Array":
         """Itself, or a copy in the rare case that strides and a conjugation cannot describe its values."""
         return self
@@ -132,6 +137,14 @@ def _dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 
+def torch_is_tracing() -> bool:
+    """Whether torch.jit.trace or make_fx is recording operators, and so would miss the library's work."""
+    core = sys.modules["torch"]._C
+    if core._len_torch_dispatch_stack() and core._get_dispatch_mode(core._TorchDispatchModeKey.PROXY):
+        return True
+    return bool(core._is_tracing())
+
+
 class TorchArray(Array):
     __slots__ = ()
     kind = "torch.Tensor"
@@ -153,12 +166,17 @@ class TorchArray(Array):
             raise ValueError(
                 f"{operation}: {name} must be on the CPU or a CUDA device, but is on {native.device}"
             )
+        if torch_is_tracing():
+            raise RuntimeError(f"{operation}: torch.jit.trace and make_fx cannot record this call")
         try:
-            return cls(native)
+            array = cls(native)
+            if array.address == 0 and native.numel() > 0 and not native._is_zerotensor():
+                raise RuntimeError(f"it is a {type(native).__name__} without data")
         except RuntimeError as error:
             raise TypeError(
                 f"{operation}: {name} has no memory of its own, as under torch.vmap or torch.func: {error}"
             ) from error
+        return array
 
     def empty(self, shape: Sequence[int], dtype: str | None = None) -> Array:
         torch = sys.modules["torch"]
@@ -172,8 +190,13 @@ class TorchArray(Array):
         strides = _torch_front().row_major_strides(shape)
         return self.native.as_strided(shape, strides, self.native.storage_offset() + offset)
 
+    def padded_part(self, offset: int, shape: Sequence[int], step: int) -> Any:
+        return self.native.as_strided(shape, (step, 1), self.native.storage_offset() + offset)
+
     def readable(self) -> Array:
-        if self.native.is_neg() or self.address % self.itemsize:
+        # Autograd's zeros have no memory, such as the gradient that comes out of `sgn`.
+        is_lazy_zero = self.address == 0 and self.native._is_zerotensor()
+        if is_lazy_zero or self.native.is_neg() or self.address % self.itemsize:
             return TorchArray(self.native.clone())
         return self
 
@@ -233,6 +256,10 @@ class NumPyArray(Array):
 
     def stream(self) -> int:
         return 0
+
+    def padded_part(self, offset: int, shape: Sequence[int], step: int) -> Any:
+        tricks = importlib.import_module(f"{self.kind.partition('.')[0]}.lib.stride_tricks")
+        return tricks.as_strided(self.native[offset:], shape, (step * self.itemsize, self.itemsize))
 
     @property
     def writable(self) -> bool:

@@ -20,6 +20,11 @@ def _multiply(a: Sequence[Tensor], b: Sequence[Tensor], is_list: bool, **options
     return list(linalg.matmul(a, b, **options)) if is_list else [linalg.matmul(a[0], b[0], **options)]
 
 
+def _separate(results: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """A list's results share an allocation. Autograd would let none be changed in place if it knew."""
+    return tuple([result.data for result in results])
+
+
 class _Matmul(_ReverseModeOnly):
     """Takes all the left operands, then all the right ones."""
 
@@ -28,7 +33,7 @@ class _Matmul(_ReverseModeOnly):
         ctx.alpha, ctx.is_list = alpha, is_list
         ctx.save_for_backward(*operands)
         count = len(operands) // 2
-        return tuple(_multiply(operands[:count], operands[count:], is_list, alpha=alpha))
+        return _separate(_multiply(operands[:count], operands[count:], is_list, alpha=alpha))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
@@ -76,9 +81,23 @@ def _qr_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> T
     return torch.cat([grad_square, q @ grad_rest], dim=-1)
 
 
-def _divide(numerator: Tensor, denominator: Tensor) -> Tensor:
-    """With 0 / 0 = 0, so that zero or equal singular values do no harm if the loss ignores them."""
-    return numerator / torch.where((denominator == 0) & (numerator == 0), 1, denominator)
+def _divide(numerator: Tensor, denominator: Tensor, is_open: Tensor) -> Tensor:
+    """Zero or equal singular values give 0 / 0, which is 0 unless the limit is open."""
+    return numerator / torch.where((denominator == 0) & (numerator == 0) & ~is_open, 1, denominator)
+
+
+def _open_limits(s: Tensor, grads: Sequence[Tensor | None]) -> Tensor:
+    """The values that the loss may weigh their own vectors with, as U S Vh does.
+
+    At a tie, how it weighs them decides the gradient, and the slopes in the factors no longer tell.
+    """
+    grad_u, grad_s, grad_vh = grads
+    if grad_s is None:
+        return torch.zeros_like(s, dtype=torch.bool)
+    is_open = (s == 0) & (grad_s != 0)  # a zero value hides the slope in its vectors
+    for grad, axis in ((grad_u, -2), (grad_vh, -1)):
+        is_open = is_open if grad is None else is_open | (grad != 0).any(axis)
+    return is_open
 
 
 def _with_gauge_term(u: Tensor, vh: Tensor, grad_u: Tensor, grad_vh: Tensor) -> Tensor:
@@ -100,15 +119,17 @@ def _svd_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> 
     in_u, in_v = u.mH @ grad_u, vh @ grad_vh.mH
     skew_u, skew_v = in_u - in_u.mH, in_v - in_v.mH
     across, down = s.unsqueeze(-2), s.unsqueeze(-1)
-    together = skew_u + skew_v
-    core = _divide(together - _diagonal_part(together), across - down) + _divide(
-        skew_u - skew_v, across + down
-    )
-    grad = u @ (core / 2 + torch.diag_embed(grad_s)) @ vh
+    is_open = _open_limits(s, grads)
+    open_across, open_down = is_open.unsqueeze(-2), is_open.unsqueeze(-1)
+    open_pairs = open_across | open_down
+    off_diagonal = ~torch.eye(s.shape[-1], dtype=torch.bool, device=s.device)
+    together = _divide((skew_u + skew_v) * off_diagonal, across - down, open_pairs & off_diagonal)
+    apart = _divide(skew_u - skew_v, across + down, open_pairs & (off_diagonal | u.is_complex()))
+    grad = u @ ((together + apart) / 2 + torch.diag_embed(grad_s)) @ vh
     if u.shape[-2] > vh.shape[-1]:
-        return grad + _divide(grad_u - u @ in_u, across) @ vh
+        return grad + _divide(grad_u - u @ in_u, across, open_across) @ vh
     if u.shape[-2] < vh.shape[-1]:
-        return grad + u @ _divide(grad_vh - in_v.mH @ vh, down)
+        return grad + u @ _divide(grad_vh - in_v.mH @ vh, down, open_down)
     return grad
 
 
@@ -119,11 +140,11 @@ class _Factorization(_ReverseModeOnly):
     def forward(
         ctx: Any, gradient: Callable[..., Tensor], compute: Callable[[], list[Tensor]], *inputs: Tensor
     ) -> tuple[Tensor, ...]:
-        factors = compute()
+        factors = _separate(compute())
         ctx.gradient, ctx.count = gradient, len(inputs)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*factors)
-        return tuple(factors)
+        return factors
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:

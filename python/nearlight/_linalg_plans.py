@@ -2,7 +2,6 @@
 
 import array
 import ctypes
-import importlib
 import itertools
 import operator
 import weakref
@@ -96,28 +95,31 @@ class Blocks:
             elif step == stored[1]:
                 view = memory.part(offset, stored)
             else:
-                view = _padded_part(memory, offset, stored, step)
+                view = memory.padded_part(offset, stored, step)
             views.append(view.swapaxes(0, 1) if self.order == "F" else view)
         return views
 
-    def join(self, matrices: Sequence[Any]) -> Any:
+    def join(self, matrices: Iterable[Any]) -> Any:
         """A new buffer with a copy of each matrix in its block."""
+        return self._join(matrices, self._shapes)
+
+    def _join(self, matrices: Iterable[Any], shapes: Sequence[calls.Shape]) -> Any:
         arrays = [
-            _arrays.take_raw("join", f"matrices[{index}]", value) for index, value in enumerate(matrices)
+            _arrays.take_source("join", f"matrices[{index}]", value) for index, value in enumerate(matrices)
         ]
         if not arrays or len(arrays) != len(self):
             raise ValueError(
                 f"join: needs a matrix for each of one or more blocks, but got {len(arrays)} for {len(self)}"
             )
-        for index, (matrix, shape) in enumerate(zip(arrays, self._shapes, strict=True)):
+        for index, (matrix, shape) in enumerate(zip(arrays, shapes, strict=True)):
             _arrays.require_alike("join", f"matrices[{index}]", matrix, "matrices[0]", arrays[0])
             if matrix.shape != shape:
                 raise ValueError(
                     f"join: matrices[{index}] must have shape {list(shape)}, but has {list(matrix.shape)}"
                 )
         buffer = self._new_buffer(arrays[0], arrays[0].dtype).native
-        for view, native in zip(self.split(buffer), matrices, strict=True):
-            runtime.transfer(view, native)
+        for view, matrix in zip(self.split(buffer), arrays, strict=True):
+            runtime.transfer(view, matrix.native)
         return buffer
 
     def _checked(self, operation: str, name: str, buffer: Array) -> Array:
@@ -142,19 +144,6 @@ class Blocks:
         for shape, offset, step in zip(self._shapes, self._offsets, self._leading, strict=True):
             words.extend((*shape, offset, *((1, step) if self.order == "F" else (step, 1))))
         return words.tobytes()
-
-
-def _padded_part(memory: Array, offset: int, shape: calls.Shape, step: int) -> Any:
-    rest = memory.native[offset:]
-    if memory.kind == _arrays.TorchArray.kind:
-        return rest.as_strided(shape, (step, 1))
-    library = memory.kind.partition(".")[0]
-    if library not in ("numpy", "cupy"):
-        raise TypeError(
-            f"split: padded blocks need a PyTorch, NumPy or CuPy buffer, but it is a {memory.kind}"
-        )
-    tricks = importlib.import_module(f"{library}.lib.stride_tricks")
-    return tricks.as_strided(rest, shape, (step * memory.itemsize, memory.itemsize))
 
 
 def _as_blocks(blocks: Blocks | Iterable[Sequence[int]]) -> Blocks:
@@ -289,8 +278,8 @@ class _Vectors(Blocks):
     def split(self, buffer: Any) -> list[Any]:
         return [column[:, 0] for column in super().split(buffer)]
 
-    def join(self, matrices: Sequence[Any]) -> Any:
-        return Blocks(self.shapes).join([vector[:, None] for vector in matrices])
+    def join(self, matrices: Iterable[Any]) -> Any:
+        return self._join(matrices, [shape[:1] for shape in self.shapes])
 
 
 class QrPlan(_FactorPlan):

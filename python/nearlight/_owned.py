@@ -172,6 +172,10 @@ class Array:
     def __reduce__(self) -> Any:
         raise TypeError("an Array cannot be copied or pickled this way; use upload or download")
 
+    def __bool__(self) -> bool:
+        """Or `if status[0]:` would always hold."""
+        raise TypeError("an Array has no truth value; look at numpy.asarray(download(array))")
+
     def __getitem__(self, key: Any) -> "Array":
         """A view, by integers, slices and one `...`."""
         parts = list(key) if isinstance(key, tuple) else [key]
@@ -198,6 +202,8 @@ class Array:
 
     def swapaxes(self, first: int, second: int) -> "Array":
         """A view."""
+        if not all(-self.ndim <= axis < self.ndim for axis in (first, second)):
+            raise IndexError(f"swapaxes: {first} and {second} must be axes of shape {self.shape}")
         shape, strides = list(self.shape), list(self.strides)
         for dims in (shape, strides):
             dims[first], dims[second] = dims[second], dims[first]
@@ -280,6 +286,10 @@ class _OwnedArray(_arrays.Array):
 
     def stream(self) -> int:
         return int(self.native._memory.stream_handle)
+
+    def padded_part(self, offset: int, shape: Sequence[int], step: int) -> Any:
+        address, strides = self.address + offset * self.itemsize, (step * self.itemsize, self.itemsize)
+        return Array._of(self.native._memory, address, self.dtype, shape, strides)
 
 
 _arrays.add_kind(_OwnedArray)

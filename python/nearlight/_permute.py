@@ -80,10 +80,10 @@ def _differentiable_permute() -> Any:
 
 
 def _permute_tensor(torch: Any, a: Any, order: Iterable[SupportsIndex]) -> Any:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or _arrays.torch_is_tracing():
         # A tracer cannot see into the library, and a compiler can fuse its own copy with the neighbours.
         return a.permute(tuple(order)).clone(memory_format=torch.contiguous_format)
-    a = a.resolve_neg()
+    a = a.clone() if a._is_zerotensor() else a.resolve_neg()
     if torch._C._are_functorch_transforms_active() or _arrays.take_raw("permute", "a", a).needs_grad:
         return _differentiable_permute()(a.resolve_conj(), _read_order(order, a.ndim))
     return permute_memory(a, order)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import require_gpu
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from nearlight import linalg, runtime
 
@@ -195,6 +196,30 @@ def test_blocks_with_offsets_and_leading_dimensions(device):
     assert_close(duplicate(buffer), np.concatenate(values))
 
 
+def test_every_kind_of_array_joins_and_splits(put):
+    blocks = linalg.Blocks([(2, 3), (3, 2)], offsets=[13, 1], leading=[5, 4])
+    matrices = [gaussian(shape) for shape in blocks.shapes]
+    buffer = blocks.join(put(matrix) for matrix in matrices)
+    np.testing.assert_array_equal(host(buffer), blocks.join(matrices))
+    for view, matrix in zip(blocks.split(buffer), matrices, strict=True):
+        np.testing.assert_array_equal(host(view), matrix)
+    values = linalg.SvdvalsPlan(blocks).s.join([put(np.array([2.0, 1.0])), put(np.array([4.0, 3.0]))])
+    assert host(values).tolist() == [2, 1, 4, 3]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, a: make_fx(function)(a)])
+@pytest.mark.parametrize("function", [linalg.svdvals, linalg.SvdvalsPlan([(2, 2)]), runtime.download])
+def test_a_tracer_that_would_miss_the_call_is_refused(trace, function):
+    with pytest.raises(RuntimeError, match="cannot record this call"):
+        trace(lambda a: function(a), torch.ones(2, 2))
+
+
+def test_a_tensor_without_data_is_refused():
+    with pytest.raises(TypeError, match="qr: a has no memory of its own"):
+        torch.func.functionalize(linalg.qr)(torch.eye(2))
+
+
 A = np.ones((2, 3))
 
 
@@ -223,6 +248,9 @@ A = np.ones((2, 3))
         (lambda: linalg.Blocks([(2, -1)]), ValueError, r"shapes\[0\] must be 2 numbers"),
         (lambda: linalg.Blocks([2, 2]), TypeError, r"shapes\[0\] must be 2 whole numbers"),
         (lambda: linalg.Blocks([(3, 2)], leading=[2]), ValueError, r"leading\[0\] must be at least 3"),
+        (lambda: linalg.SvdPlan([(2, 3)]).s.join([A[0]]), ValueError, r"shape \[2\], but has \[3\]"),
+        (lambda: linalg.SvdPlan([(2, 3)]).s.join([1]), TypeError, r"join: matrices\[0\] must be a PyTorch"),
+        (lambda: linalg.Blocks([(2, 3)]).join([A.astype("u2")]), TypeError, r"join: matrices\[0\] must be"),
         (lambda: linalg.QrPlan([(3, 3)])(np.ones(8)), ValueError, "a must have one axis of at least 9"),
         (lambda: linalg.QrPlan([(2, 2)])(np.ones(8)[::2]), ValueError, "a must be contiguous"),
         (lambda: linalg.QrPlan([(2, 3)])([A]), TypeError, "a plan takes a buffer"),

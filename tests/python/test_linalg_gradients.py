@@ -57,6 +57,51 @@ def test_truncating_a_matrix_of_low_rank_has_a_finite_gradient(device):
     assert gradcheck(leading_part, a.requires_grad_())
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "entries", [[[1, 0], [0, 1]], [[0, 0], [0, 0]], [[2, 0], [0, 0], [0, 0]], [[2, 0, 0], [0, 0, 0]]]
+)
+def test_a_gradient_that_ties_leave_open_is_nan_in_that_matrix(entries, dtype, device):
+    tied = torch.tensor(entries, dtype=dtype, device=device)
+    a = torch.stack([tied, leaf(tied.shape, dtype, device).detach()]).requires_grad_()
+    u, s, vh = linalg.svd(a)
+    (gradient,) = torch.autograd.grad((u * s[:, None] @ vh).real.sum(), a)
+    assert gradient[0].isnan().any()
+    torch.testing.assert_close(gradient[1], torch.ones_like(tied))
+
+
+def test_ties_that_leave_nothing_open_do_no_harm(device):
+    def polar_factor(a):
+        u, _, vh = linalg.svd(a)
+        return u @ vh
+
+    def product(a):
+        u, s, vh = linalg.svd(a)
+        return u * s @ vh
+
+    identity = torch.eye(3, dtype=torch.float64, device=device)
+    assert gradcheck(polar_factor, identity.clone().requires_grad_())
+    assert gradcheck(product, (identity * torch.arange(3, device=device)).requires_grad_())
+
+
+def test_autograds_zeros_without_memory(device):
+    a = leaf((3, 3), device=device)
+    loss = linalg.matmul(a, a).sgn().sum() + linalg.matmul([a], [a])[0].sgn().sum()
+    assert torch.equal(torch.autograd.grad(loss, a)[0], torch.zeros_like(a))
+
+
+def test_a_lists_results_may_be_changed_in_place(device):
+    def changed(a, b):
+        first, second = linalg.matmul([a, b], [a, b])
+        square = first * first
+        return square, second.mul_(2)
+
+    assert gradcheck(changed, (leaf((2, 2), device=device), leaf((3, 3), device=device)))
+    q = linalg.qr([leaf((2, 2), device=device)]).Q[0]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        q.mul_(2).sum().backward()  # its own gradient needs it
+
+
 def test_autocast_does_not_narrow_a_gradient(device):
     a = leaf((5, 4), torch.float32, device)
     gradients = []

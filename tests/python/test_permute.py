@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import nearlight
 
@@ -56,6 +57,14 @@ def test_it_works_under_transforms_and_compilers(device):
     assert torch.equal(torch.vmap(transpose, in_dims=1)(a), a.permute(1, 2, 0))
     assert torch.equal(torch.func.grad(lambda x: (transpose(x) * a[1].T).sum())(a[0]), a[1])
     assert torch.equal(torch.compile(transpose, backend="eager", fullgraph=True)(a[0]), a[0].T)
+    assert torch.equal(make_fx(transpose)(a[0])(a[1]), a[1].T)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_autograds_zeros_without_memory(device):
+    a = torch.randn(2, 3, device=device, requires_grad=True)
+    (zeros,) = torch.autograd.grad(a.sgn().sum(), a)
+    assert torch.equal(nearlight.permute(zeros, (1, 0)), torch.zeros(3, 2, device=device))
 
 
 def test_it_runs_on_the_current_stream_and_in_a_graph(gpu):

@@ -112,6 +112,8 @@ def test_autograd_notices_an_overwritten_tensor():
         (lambda a: a[0, 0, 0], IndexError, "too many"),
         (lambda a: a[[0]], TypeError, "an index must be"),
         (lambda a: a.swapaxes(0, 1).reshape(6), ValueError, "must be dense"),
+        (lambda a: a.swapaxes(0, 2), IndexError, "must be axes of shape"),
+        (lambda a: bool(a[0, 0]), TypeError, "no truth value"),
         (copy.deepcopy, TypeError, "cannot be copied"),
     ],
 )
