@@ -13,12 +13,13 @@ namespace {
 constexpr double kEffortForAThread = 2e5;      // about 20 µs, several times what waking it takes
 constexpr double kEffortForBlasThreads = 2e7;  // a product of 256 × 256
 constexpr int kRangesForAThread = 16;          // evens out matrices of different sizes
+constexpr int kMostThreads = 64;               // the most callers that OpenBLAS is usually built for
 
 }  // namespace
 
 void share_out(const Effort& effort, const std::function<void(std::int64_t, std::int64_t)>& work) {
   if (effort.matrices == 0) return;
-  const int available = omp_get_max_threads();
+  const int available = std::min(omp_get_max_threads(), kMostThreads);
   // Where one matrix is most of the work, only BLAS's own threads can split it.
   if (available > 1 && effort.largest >= kEffortForBlasThreads && effort.total < 2 * effort.largest) {
     return work(0, effort.matrices);
