@@ -84,6 +84,15 @@ class Matmul : public OnEveryTarget {
       expect_product(lefts[index / inner], rights[index % inner], unused, {}, results[index]);
     }
   }
+
+  static void expect_inputs_unread_at_alpha_zero(std::int64_t extent) {
+    const std::vector<Shape> shapes(2, {extent, extent});
+    const Placed nans(GetParam(), shapes, Layout::row_major);
+    const HostMatrix first = harness::identity(extent, extent);
+    const Placed c(GetParam(), HostMatrices(2, first), Layout::row_major);
+    matmul(nans.batch(), nans.batch(), c.batch(), {}, {.alpha = 0, .beta = 2});
+    for (const HostMatrix& result : c.read()) EXPECT_EQ(result.entries, harness::shifted(first, 1).entries);
+  }
 };
 
 using SmallMatmul = Matmul;
@@ -123,6 +132,10 @@ TEST_P(SmallMatmul, NoDepthLeavesBetaTimesC) {
     expect_right(plain({{5, 0, 7}, {5, 0, 7}}, form));
     expect_right(with_alpha_and_beta(plain({{5, 0, 7}, {5, 0, 7}}, form)));
   }
+}
+
+TEST_P(SmallMatmul, AlphaZeroLeavesBetaTimesC) {
+  for (const std::int64_t extent : {2, 5, 40}) expect_inputs_unread_at_alpha_zero(extent);
 }
 
 TEST_P(SmallMatmul, ADepthOver128) {
@@ -166,6 +179,7 @@ TEST_P(LargeMatmul, LongEnoughForSeveralStreams) {
   expect_right(plain({{400, 384, 384}, {7, 7, 7}, {384, 384, 390}, {130, 3, 5}}, Form::plan));
 }
 
+TEST_P(LargeMatmul, AlphaZeroLeavesBetaTimesC) { expect_inputs_unread_at_alpha_zero(130); }
 TEST_P(LargeMatmul, EveryOp) { expect_every_op_right({130, 7, 12}); }
 TEST_P(LargeMatmul, RandomBatches) { expect_random_batches_right(16, 129, {135}); }
 TEST_P(LargeMatmul, Broadcasts) { expect_broadcast_right(3, 2, {3, 4, 140}); }

@@ -115,7 +115,8 @@ void multiply(const Products& products, const ProductOperands& operands) {
   share_out(effort_of(products, estimate), [&](std::int64_t begin, std::int64_t end) {
     with_scalar(operands.dtype, [&]<class T>(T) {
       for (std::int64_t index = begin; index < end; ++index) {
-        const Product product = products[index];
+        Product product = products[index];
+        if (operands.alpha == 0.0) product.depth = 0;  // as in BLAS, A and B are then not read
         if (multiplications(product) <= kMostForLoops) {
           multiply_with_loops<T>(product, operands);
         } else {
