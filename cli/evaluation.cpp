@@ -7,6 +7,7 @@
 
 #include "eval/score.hpp"
 #include "eval/selection.hpp"
+#include "record/json.hpp"
 #include "record/recorder.hpp"
 #include "report/json.hpp"
 #include "report/output_file.hpp"
@@ -43,14 +44,27 @@ std::vector<harness::Case> cases_for(const harness::Task& task, const BenchOptio
   return cases;
 }
 
+bool holds_code_or_contract(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return false;
+  const fs::path real = fs::canonical(file);
+  const std::set<fs::path> names{"task.toml", "definition.json", "workload.jsonl", "solution.json"};
+  const std::set<fs::path> endings{".cu", ".cuh", ".cpp", ".cc", ".cxx",        ".c",
+                                   ".h",  ".hpp", ".py",  ".so", ".safetensors"};
+  if (names.contains(real.filename()) || endings.contains(real.extension())) return true;
+  try {
+    return real.extension() == ".json" &&
+           records::parse_json(records::read_text(real)).find("spec.entry_point") != nullptr;
+  } catch (const InvalidArgument&) {
+    return false;
+  }
+}
+
 // A slip of the hand must not put a report in place of a source, or of another report.
-void refuse_shared_paths(const EvalOptions& options, const std::optional<harness::Task>& task) {
+void refuse_shared_paths(const EvalOptions& options) {
   std::set<fs::path> taken;
   for (const auto& input : {options.subject.solution, options.subject.definition, options.subject.workload}) {
-    if (input) taken.insert(fs::weakly_canonical(fs::absolute(*input)));
-  }
-  for (const char* name : {"task.toml", "definition.json", "workload.jsonl", "solution.json"}) {
-    if (task && fs::exists(task->folder / name)) taken.insert(fs::canonical(task->folder / name));
+    if (input && !input->empty()) taken.insert(fs::weakly_canonical(fs::absolute(*input)));
   }
   for (const auto& output : {options.trace, options.bench.json, options.bench.record}) {
     std::error_code ignored;
@@ -58,20 +72,37 @@ void refuse_shared_paths(const EvalOptions& options, const std::optional<harness
     if (!taken.insert(fs::weakly_canonical(fs::absolute(*output))).second)
       throw InvalidArgument("'" + *output +
                             "' would be overwritten, and this run reads or writes it already");
+    if (holds_code_or_contract(*output))
+      throw InvalidArgument("'" + *output + "' would be overwritten, and it is part of a task or a solution");
   }
 }
 
 // In a set, --solution is a folder of files named after the tasks, or the name of a file in each task's
 // folder.
-std::optional<fs::path> solution_in_set(const harness::Task& task, const fs::path& given) {
+std::optional<fs::path> solution_in_set(const harness::Task& task, const fs::path& given, Device device) {
   if (!fs::is_directory(given))
     return fs::exists(task.folder / given) ? std::optional(task.folder / given) : std::nullopt;
+  std::optional<fs::path> needs_gpu;
   for (const std::string& name : {harness::short_name(task), task.folder.filename().string()}) {
-    for (const char* ending : {".json", ".py", ".cu", ".cpp", ".c", ".so"}) {
-      if (fs::path file = given / fs::path(name + ending).filename(); fs::exists(file)) return file;
+    for (const char* ending : {".json", ".py", ".cu", ".cpp", ".cc", ".cxx", ".c", ".so"}) {
+      fs::path file = given / fs::path(name + ending).filename();
+      if (std::error_code ignored; !fs::exists(file, ignored)) continue;
+      if (device.is_cuda() || file.extension() != ".cu") return file;
+      needs_gpu = file;
     }
   }
-  return std::nullopt;
+  return needs_gpu;
+}
+
+bool has_any_solution(const std::vector<std::string>& members, const fs::path& given, Device device) {
+  return std::ranges::any_of(members, [&](const std::string& member) {
+    try {
+      return solution_in_set(harness::find_task(member, harness::installed_tasks()), given, device)
+          .has_value();
+    } catch (const InvalidArgument&) {
+      return false;  // its own shard says what is wrong with it
+    }
+  });
 }
 
 bool all_passed(const harness::Evaluation& evaluation) {
@@ -108,13 +139,15 @@ class Run {
       if (notes_.insert(note).second) std::cerr << "Note: " << printable(note) << ".\n";
     }
     const std::vector<harness::Case> cases = cases_for(task, options_->bench, device());
-    std::vector<std::optional<harness::CaseResult>> earlier(cases.size());
-    const auto digest = [&](const harness::Case& spec) {
-      return harness::result_digest(task, spec, solution, device(), protocol_);
-    };
-    if (options_->resume)
-      std::ranges::transform(cases, earlier.begin(),
-                             [&](const auto& spec) { return trace_->earlier(spec, digest(spec)); });
+    std::optional<harness::ResultDigests> digests;
+    if (trace_) digests.emplace(task, solution, session_, protocol_);
+    std::vector<std::optional<harness::TracedResult>> earlier(cases.size());
+    if (options_->resume) {
+      std::ranges::transform(cases, earlier.begin(), [&](const harness::Case& spec) {
+        const auto finished = trace_->earlier(spec, digests->of(spec, false));
+        return finished ? finished : trace_->earlier(spec, digests->of(spec, true));
+      });
+    }
     const auto resumed = static_cast<std::size_t>(
         std::ranges::count_if(earlier, [](const auto& found) { return found.has_value(); }));
     fresh_ = resumed < cases.size();
@@ -132,13 +165,18 @@ class Run {
       evaluation = session.emplace(task, solution, session_, *workbench_).heading();
       show_build_failure(*session);
       std::cout << table.heading(evaluation) << std::flush;
+    } else {
+      evaluation.seed = earlier.back()->seed;
+      evaluation.timer = earlier.back()->timer;
     }
     for (std::size_t index = 0; index < cases.size(); ++index) {
-      const harness::CaseResult& result =
-          evaluation.cases.emplace_back(earlier[index] ? *earlier[index] : session->evaluate(cases[index]));
+      const harness::CaseResult& result = evaluation.cases.emplace_back(
+          earlier[index] ? earlier[index]->result : session->evaluate(cases[index]));
       if (trace_ && !earlier[index])
-        trace_->append(harness::trace_line(evaluation, result, digest(cases[index])));
-      if (fresh_) std::cout << table.row(result, evaluation.ceilings) << std::flush;
+        trace_->append(harness::trace_line(
+            evaluation, result, digests->of(cases[index], result.verdict == harness::Verdict::timeout)));
+      if (fresh_ || result.verdict != harness::Verdict::passed)
+        std::cout << table.row(result, evaluation.ceilings) << std::flush;
     }
     if (fresh_) std::cout << '\n';
     if (resumed > 0 && (!fresh_ || !record_))
@@ -173,7 +211,7 @@ ExitCode evaluate_one(const EvalOptions& options) {
   if (options.shard)
     throw InvalidArgument("--shard divides a folder of tasks; for some of one task's cases, use --case");
   const harness::Task task = task_for(options.subject);
-  refuse_shared_paths(options, task);
+  refuse_shared_paths(options);
   std::optional<harness::Solution> solution;
   if (options.subject.solution) solution = harness::read_solution(*options.subject.solution);
   Run run(options, false);
@@ -192,7 +230,7 @@ ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>
     throw InvalidArgument(
         "for a set, --solution is a folder of files named after the tasks, or the name of a file in each "
         "task's folder");
-  refuse_shared_paths(options, std::nullopt);
+  refuse_shared_paths(options);
   std::vector<std::string> own;
   for (std::size_t index = 0; index < members.size(); ++index) {
     if (shard.holds(index)) own.push_back(members[index]);
@@ -203,9 +241,13 @@ ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>
   std::vector<harness::LeftOut> left_out;
   for (std::size_t index = 0; index < own.size(); ++index) {
     std::cout << '[' << index + 1 << '/' << own.size() << "] " << printable(own[index]) << '\n' << std::flush;
+    const auto leave_out = [&](const std::exception& error) {
+      std::cerr << "nearlight: " << printable(error.what()) << '\n';
+      left_out.push_back({own[index], error.what(), true});
+    };
     try {
       const harness::Task task = harness::find_task(own[index], harness::installed_tasks());
-      const auto file = given ? solution_in_set(task, *given) : std::nullopt;
+      const auto file = given ? solution_in_set(task, *given, run.device()) : std::nullopt;
       if (given && !file) {
         left_out.push_back({own[index], "no solution", false});
         continue;
@@ -215,17 +257,18 @@ ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>
       run.write_record(evaluations.back());
     } catch (const harness::BuildFailure& failure) {
       std::cerr << harness::printable_lines(failure.output());
-      left_out.push_back({own[index], failure.what(), true});
+      leave_out(failure);
     } catch (const InvalidArgument& error) {
-      std::cerr << "nearlight: " << printable(error.what()) << '\n';
-      left_out.push_back({own[index], error.what(), true});
+      leave_out(error);
+    } catch (const fs::filesystem_error& error) {
+      leave_out(error);
     }
     std::cout << '\n';
   }
   std::cout << harness::set_summary(evaluations, left_out) << std::flush;
   run.write_json(std::span<const harness::Evaluation>(evaluations));
   if (std::ranges::any_of(left_out, &harness::LeftOut::is_fault)) return ExitCode::bad_input;
-  if (evaluations.empty() && !own.empty() && !options.shard)
+  if (evaluations.empty() && given && !has_any_solution(members, *given, run.device()))
     throw InvalidArgument("no task has a solution in '" + *given + "'");
   return std::ranges::all_of(evaluations, all_passed) ? ExitCode::passed : ExitCode::check_failed;
 }

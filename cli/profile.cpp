@@ -31,6 +31,7 @@ std::vector<harness::Case> cases_for(const harness::Task& task, const ProfileOpt
 
 ExitCode profile(const ProfileOptions& options) {
   const harness::Task task = task_for(options.subject);
+  for (const std::string& note : task.notes) std::cerr << "Note: " << harness::printable(note) << ".\n";
   const std::vector<harness::Case> cases = cases_for(task, options);
   const Device device = harness::choose_device(options.device == "auto" ? "cuda" : options.device).device;
   if (!device.is_cuda())

@@ -65,10 +65,14 @@ bool matches(const Tally& tally, std::int64_t elements, double ratio) {
 }
 
 // Zeros, or one number for values that vary by more than rounding, are wrong however loose the tolerance is.
-bool is_stand_in(const Tally& tally, DType dtype, std::int64_t elements) {
+// Where the reference is one number too, rtol alone must allow the difference.
+bool is_stand_in(const Tally& tally, DType dtype, std::int64_t elements, double rtol) {
   if (tally.varied_results > 0 || tally.reference_squares == 0) return false;
   if (tally.worst_result == 0) return true;
-  return elements >= kFewestAlike && relative_l2(tally) > (size_of(dtype) > 2 ? 1e-4 : 1e-2);
+  const double rounding = size_of(dtype) > 2 ? 1e-4 : 1e-2;
+  const double mean_squares = tally.reference_sum * tally.reference_sum / static_cast<double>(elements);
+  const bool is_one_number = 1 - (mean_squares / tally.reference_squares) <= rounding * rounding;
+  return elements >= kFewestAlike && relative_l2(tally) > std::max(rounding, is_one_number ? rtol : 0);
 }
 
 }  // namespace
@@ -154,7 +158,8 @@ ResultCheck Checker::check(const std::string& name, const TensorView& result, co
                                 100 * matched_ratio));
     }
   }
-  if (!gate.relative_l2 && is_stand_in(all, part, elements))
+  if (!gate.relative_l2 &&
+      is_stand_in(all, part, elements, gate.elementwise.value_or(ElementwiseGate{}).rtol))
     return failed(all, all.outside, "differ, and the result is one number throughout");
   if (gate.sol && gate.sol->error_cap && all.largest_error > *gate.sol->error_cap) {
     const Tally over = within({*gate.sol->error_cap, 0});

@@ -1,5 +1,8 @@
 #include "child/callee.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "eval/failure.hpp"
 
 namespace nearlight::harness {
@@ -39,8 +42,22 @@ Parcel Parcel::of(const Arguments& arguments) {
 }
 
 Callee::Callee(const Json& setup, PythonHandler* python)
-    : device_(device_from(setup)), stream_(device_), python_(python), program_(load_program(setup, python)) {
+    : device_(device_from(setup)),
+      stream_(device_),
+      python_(python),
+      program_(load_program(setup, python)),
+      scalars_(specs_from(setup.items("scalars"))) {
   returns_ = is_set(ask(Json::object({{"do", "load"}})), "returns");
+}
+
+Specs Callee::as_declared(Specs drawn) const {
+  for (ArgumentSpec& spec : drawn) {
+    const auto declared = std::ranges::find(scalars_, spec.name, &ArgumentSpec::name);
+    if (!spec.scalar || declared == scalars_.end()) continue;
+    const bool is_whole = std::abs(*spec.scalar) < 0x1p53 && *spec.scalar == std::floor(*spec.scalar);
+    if (declared->dtype == DType::f64 || is_whole) spec.dtype = declared->dtype;
+  }
+  return drawn;
 }
 
 LocalRunner::Binder Callee::binder() const {

@@ -33,6 +33,9 @@ class Callee {
   /// Whether Python returns its results, rather than writing into outputs that it is given.
   [[nodiscard]] bool returns() const { return returns_; }
 
+  /// For native code, each scalar gets the contract's dtype: a workload may spell the float 2.0 as 2.
+  [[nodiscard]] Specs as_declared(Specs drawn) const;
+
   /// What a LocalRunner needs to show Python each call's arguments.
   [[nodiscard]] LocalRunner::Binder binder() const;
 
@@ -47,6 +50,7 @@ class Callee {
   Stream stream_;
   PythonHandler* python_;
   Program program_;
+  Specs scalars_;
   bool returns_ = false;
 };
 

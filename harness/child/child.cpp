@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <fstream>
@@ -47,10 +48,7 @@ class Server {
     const std::string& action = request.text("do");
     if (action == "call") return call(request);
     if (action == "share") return share(request);
-    if (action == "inspect") {
-      const std::vector<std::string> changed = runner_.inspect();
-      return Json::object({{"changed", Json::Array(changed.begin(), changed.end())}});
-    }
+    if (action == "inspect") return inspect();
     if (action == "draw") {
       parcel_ = callee_->ask_for_tensors(request);
       return Json::object({{"tensors", to_wire(parcel_.specs)}, {"delivered", deliver(kDrawnBlock)}});
@@ -63,6 +61,16 @@ class Server {
  private:
   static Block block_in(const Json& request) {
     return request.number("block") == 0.0 ? kDrawnBlock : kResultsBlock;
+  }
+
+  // Python that returns its results gets the outputs that are updated in place among its inputs.
+  Json inspect() {
+    Json::Array changed;
+    for (const std::string& name : runner_.inspect()) {
+      const auto is_it = [&](const ArgumentSpec& output) { return output.in_place && output.name == name; };
+      if (std::ranges::none_of(outputs_, is_it)) changed.emplace_back(name);
+    }
+    return Json::object({{"changed", changed}});
   }
 
   Json share(const Json& request) {
@@ -88,10 +96,11 @@ class Server {
 
   Json call(const Json& request) {
     const bool timed = is_set(request, "timed");
-    const Specs outputs = specs_from(request.items("outputs"));
-    drawn_ = Arguments::in(shared_[kDrawnBlock].data(), specs_from(request.items("drawn")), device_);
+    outputs_ = specs_from(request.items("outputs"));
+    drawn_ = Arguments::in(shared_[kDrawnBlock].data(),
+                           callee_->as_declared(specs_from(request.items("drawn"))), device_);
     callee_->ask(Json::object({{"do", "expect"}, {"timed", timed}, {"outputs", request.at("outputs")}}));
-    const Sample sample = runner_.call(drawn_, callee_->returns() ? Specs{} : outputs, timed);
+    const Sample sample = runner_.call(drawn_, callee_->returns() ? Specs{} : outputs_, timed);
 
     // The results are taken at once: what is done to them later was not timed.
     const Json collect = Json::object({{"do", "collect"}});
@@ -123,6 +132,7 @@ class Server {
   LocalRunner runner_;
   std::array<SharedMemory, kBlocks> shared_;
   Arguments drawn_;
+  Specs outputs_;
   Parcel parcel_;
 };
 
@@ -159,7 +169,7 @@ void set_profiling([[maybe_unused]] Device device, [[maybe_unused]] bool on) {
 void replay(const Json& setup, PythonHandler* python) {
   const Callee callee(setup, python);
   const Device device = callee.device();
-  const Specs specs = specs_from(setup.items("replay.drawn"));
+  const Specs specs = callee.as_declared(specs_from(setup.items("replay.drawn")));
   const Arguments drawn(specs, device);
   {
     const Arguments on_host(specs, Device::cpu());

@@ -32,6 +32,7 @@ class PythonExaminer final : public Examiner {
                              {"drawn", to_wire(drawn_specs(spec))},
                              {"workload", spec.workload}}));
     flops_.reset();
+    draws_ = {};
   }
 
   void end_case() override { child_.end_case(); }
@@ -39,6 +40,7 @@ class PythonExaminer final : public Examiner {
   const Arguments& draw(std::uint64_t seed, bool /*for_timing*/) override {
     drawn_ =
         child_.fetch(child_.ask(Json::object({{"do", "draw"}, {"seed", std::to_string(seed)}})), kDrawnBlock);
+    draws_.see(drawn_);
     return drawn_;
   }
 
@@ -58,6 +60,7 @@ class PythonExaminer final : public Examiner {
   }
   Runner* baseline() override { return &child_; }
   [[nodiscard]] bool baseline_is_reference() const override { return true; }
+  [[nodiscard]] bool repeated_itself() const override { return draws_.seem_alike(); }
 
  private:
   static void require_fit(const ArgumentSpec& given, const ArgumentSpec& wanted) {
@@ -70,6 +73,7 @@ class PythonExaminer final : public Examiner {
 
   RemoteRunner child_;
   const Case* spec_ = nullptr;
+  DrawWatch draws_;
   Arguments drawn_;
   std::optional<std::int64_t> flops_;
 };

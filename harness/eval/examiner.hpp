@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "eval/runner.hpp"
 #include "timing/ceilings.hpp"
@@ -23,6 +24,19 @@ struct Expectation {
   const Arguments* results = nullptr;         ///< null if the task has no reference
   std::vector<std::string> changed_inputs{};  ///< a solution may change those that the reference does
   std::int64_t counted_flops = 0;             ///< the reference's, where the task states none
+};
+
+/// Notices an input maker that ignores its seed, from a sample of each tensor.
+class DrawWatch {
+ public:
+  /// The draw is finished. This waits for the device until two have differed.
+  void see(const Arguments& drawn);
+  [[nodiscard]] bool seem_alike() const { return alike_ > 1 && !differed_; }
+
+ private:
+  std::string sample_;
+  int alike_ = 0;
+  bool differed_ = false;
 };
 
 /// Its functions throw Failure or Error. What they return lasts until the next draw.
@@ -49,6 +63,9 @@ class Examiner {
   /// Null if there is none. Its results may overwrite what `expect` returned, if it is the reference itself.
   virtual Runner* baseline() = 0;
   [[nodiscard]] virtual bool baseline_is_reference() const = 0;
+
+  /// Whether all of the last case's draws looked alike.
+  [[nodiscard]] virtual bool repeated_itself() const { return false; }
 };
 
 /// For code that runs in this process. `code.solution` is not used.

@@ -6,10 +6,22 @@
 #include "eval/score.hpp"
 #include "solution/task_code.hpp"
 #include "solution/toolchain.hpp"
-#include "support/files.hpp"
 #include "support/sha256.hpp"
 
 namespace nearlight::harness {
+namespace {
+
+// A fault on a GPU sticks to its process, where every later case would be blamed for it.
+void require_sound(Device device) {
+  try {
+    synchronize(device);
+  } catch (const DeviceError& error) {
+    throw DeviceError(std::string("a task's own code has left the GPU unusable for this run (") +
+                      error.what() + "); with a trace, --resume goes on from here");
+  }
+}
+
+}  // namespace
 
 Workbench::Workbench(Device device, const Protocol& protocol, std::uint64_t seed)
     : bench_{.device = device, .protocol = protocol, .seed = seed} {}
@@ -30,7 +42,8 @@ const Bench& Workbench::ready_for(const Task& task) {
 }
 
 Session::Session(const Task& task, const Solution& solution, const SessionOptions& options,
-                 Workbench& workbench) {
+                 Workbench& workbench)
+    : trusted_(options.trusted) {
   const Device device = options.target.device;
   const bool native = solution.kind == Solution::Kind::module || solution.kind == Solution::Kind::source;
   const bool in_child = !native || !options.trusted;
@@ -88,7 +101,14 @@ void Session::name_timer_of(RemoteRunner& child) {
 }
 
 CaseResult Session::evaluate(const Case& spec) {
-  if (!build_failure_ && !failed_start_) return evaluate_case(spec, *examiner_, *runner_, bench_);
+  if (!build_failure_ && !failed_start_) {
+    if (!trusted_) require_sound(bench_.device);
+    CaseResult result = evaluate_case(spec, *examiner_, *runner_, bench_);
+    if (!trusted_ && result.timing && examiner_->repeated_itself())
+      result.warnings.emplace_back(
+          "the inputs seem the same in every draw, so a solution that remembers its results would pass");
+    return result;
+  }
   CaseResult result = failed_start_ ? *failed_start_
                                     : CaseResult{.verdict = build_failure_->verdict(),
                                                  .message = build_failure_->what(),
@@ -98,13 +118,16 @@ CaseResult Session::evaluate(const Case& spec) {
   return result;
 }
 
-std::string result_digest(const Task& task, const Case& spec, const Solution& solution, Device device,
-                          const Protocol& protocol) {
-  const std::string contract =
-      task.definition.empty() ? read_text_file(task.folder / "task.toml", 1) + std::to_string(spec.number)
-                              : task.definition + spec.workload;
-  return sha256_hex(sha256_hex(contract) + solution.digest + properties_of(device).name +
-                    std::string(protocol.effort));
+ResultDigests::ResultDigests(const Task& task, const Solution& solution, const SessionOptions& options,
+                             const Protocol& protocol)
+    : shared_(NEARLIGHT_HARNESS_VERSION + digest_of_task(task) + solution.digest +
+              properties_of(options.target.device).name + std::string(protocol.effort)),
+      limits_(" within " + std::to_string(options.timeout_seconds) + " " +
+              std::to_string(options.target.timeout_seconds)) {}
+
+std::string ResultDigests::of(const Case& spec, bool timed_out) const {
+  return sha256_hex(shared_ + (spec.workload.empty() ? std::to_string(spec.number) : spec.workload) +
+                    (timed_out ? limits_ : ""));
 }
 
 }  // namespace nearlight::harness

@@ -45,11 +45,13 @@ class Session {
   /// Null if the solution did not build.
   [[nodiscard]] Runner* runner() { return runner_.get(); }
 
+  /// Throws DeviceError if a task's own code has broken this process's CUDA context.
   CaseResult evaluate(const Case& spec);
 
  private:
   void name_timer_of(RemoteRunner& child);
 
+  bool trusted_;
   Bench bench_;
   Evaluation heading_;
   ChildPlan plan_;
@@ -59,8 +61,19 @@ class Session {
   std::unique_ptr<Runner> runner_;
 };
 
-/// Stands for all that a case's result depends on, but the draws.
-std::string result_digest(const Task& task, const Case& spec, const Solution& solution, Device device,
-                          const Protocol& protocol);
+/// A digest stands for all that a case's result depends on, but the draws. The files are read once, before
+/// the run, so that an edit made during it is not taken for what ran.
+class ResultDigests {
+ public:
+  ResultDigests(const Task& task, const Solution& solution, const SessionOptions& options,
+                const Protocol& protocol);
+
+  /// Only a timeout depends on the time limits.
+  [[nodiscard]] std::string of(const Case& spec, bool timed_out) const;
+
+ private:
+  std::string shared_;
+  std::string limits_;
+};
 
 }  // namespace nearlight::harness

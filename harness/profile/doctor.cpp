@@ -129,9 +129,9 @@ void examine_machine(const std::function<void(const Finding&)>& tell) {
   examine("driver", driver);
   examine("GPU", gpus);
   examine("C++",
-          [] { return version_of(find_host_compiler(), "C++ solutions and tasks need g++, or CXX set"); });
+          [] { return version_of(require_host_compiler(), "C++ solutions and tasks need g++, or CXX set"); });
   examine("nvcc", [] {
-    return version_of(find_nvcc(),
+    return version_of(require_nvcc(),
                       "CUDA solutions need the CUDA toolkit, with nvcc on PATH or CUDA_HOME set");
   });
   examine("cuBLAS", [] { return toolkit_library("cublas"); });
@@ -148,6 +148,7 @@ void examine_machine(const std::function<void(const Finding&)>& tell) {
   });
   examine("PyTorch", pytorch);
   examine("Triton", triton);
+  examine("ninja", [] { return version_of(require_ninja(), "run `pip install ninja`"); });
   examine("cache", [] { return cache_folder().string(); });
 }
 

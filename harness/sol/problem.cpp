@@ -95,7 +95,7 @@ void read_source(const JsonField& source, bool has_maker, ArgumentSpec& spec) {
   }
 }
 
-Gate read_tolerance(const JsonField& workload, std::set<std::string>& ignored) {
+Gate read_tolerance(const JsonField& workload, std::set<std::string>& notes) {
   Gate gate{.elementwise = ElementwiseGate{kDefaultTolerance, kDefaultTolerance, kDefaultRatio},
             .sol = SolRules{}};
   const auto tolerance = workload.find("tolerance");
@@ -117,20 +117,29 @@ Gate read_tolerance(const JsonField& workload, std::set<std::string>& ignored) {
     } else if (entry.key() == "allow_negative_inf") {
       gate.sol->allow_negative_inf = entry.flag();
     } else {
-      ignored.insert(entry.key());
+      notes.insert("the tolerance's key '" + entry.key() + "' is ignored, as SOL-ExecBench ignores it" +
+                   (entry.key() == "required_match_ratio"
+                        ? "; it reads 'required_matched_ratio', which is 0.99 unless given"
+                        : ""));
     }
   }
   return gate;
 }
 
-Case read_workload(const JsonField& definition, const JsonField& workload, std::set<std::string>& ignored) {
-  Case spec{.gate = read_tolerance(workload, ignored), .uuid = workload.at("uuid").text()};
+Case read_workload(const JsonField& definition, const JsonField& workload, std::set<std::string>& notes) {
+  Case spec{.gate = read_tolerance(workload, notes), .uuid = workload.at("uuid").text()};
   for (const JsonField& axis : few_entries(workload.at("axes")))
     spec.axes.push_back({axis.key(), axis.extent()});
   spec.label = spec.axes.empty() ? spec.uuid : describe(spec.axes);
   spec.axes = read_axes(definition, workload, spec.axes);
 
   const JsonField sources = workload.at("inputs");
+  for (const JsonField& source : few_entries(sources)) {
+    std::ignore = source.at("type").text();
+    if (!definition.at("inputs").find(source.key()))
+      notes.insert("a workload's input '" + source.key() +
+                   "' is ignored, as the definition has none of that name");
+  }
   for (const JsonField& input : few_entries(definition.at("inputs"))) {
     ArgumentSpec& made = spec.inputs.emplace_back(read_tensor(input, spec.axes));
     if (!input.find("shape")) make_scalar(made, 0);
@@ -163,7 +172,7 @@ Task load_problem(const std::filesystem::path& definition_file, const std::files
   if (const auto maker = definition.find("custom_inputs_entrypoint")) std::ignore = maker->text();
   std::ignore = definition.at("reference").text();
 
-  std::set<std::string> ignored;
+  std::set<std::string> notes;
   std::string lines = read_text_file(workloads, kLargestFileMib);
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   std::istringstream stream(lines);
@@ -174,17 +183,12 @@ Task load_problem(const std::filesystem::path& definition_file, const std::files
     if (line.empty()) continue;
     const JsonField workload = JsonField::parse(workloads, line, number);
     if (task.cases.size() == kMostWorkloads) workload.fail("a problem has at most 10000 workloads");
-    Case& spec = task.cases.emplace_back(read_workload(definition, workload, ignored));
+    Case& spec = task.cases.emplace_back(read_workload(definition, workload, notes));
     spec.number = task.cases.size();
     spec.workload = line;
   }
   if (task.cases.empty()) throw InvalidArgument(workloads.string() + ": holds no workload");
-  for (const std::string& key : ignored) {
-    task.notes.push_back("the tolerance's key '" + key + "' is ignored, as SOL-ExecBench ignores it" +
-                         (key == "required_match_ratio"
-                              ? "; it reads 'required_matched_ratio', which is 0.99 unless given"
-                              : ""));
-  }
+  task.notes.assign(notes.begin(), notes.end());
   return task;
 }
 

@@ -89,6 +89,7 @@ Json for_resuming(const Evaluation& evaluation, const CaseResult& result, const 
                        {"seed", evaluation.seed},
                        {"timer", evaluation.timer},
                        {"message", records::unless_empty(result.message)},
+                       {"warnings", Json::Array(result.warnings.begin(), result.warnings.end())},
                        {"draws_passed", result.draws_passed},
                        {"results", checks},
                        {"flops", result.spec.flops},
@@ -114,6 +115,9 @@ CaseResult result_from(const JsonField& line, const JsonField& own) {
     return in.find(key) ? in.at(key).text() : "";
   };
   CaseResult result{.verdict = words->verdict, .message = text(own, "message")};
+  if (const auto warnings = own.find("warnings")) {
+    for (const JsonField& item : warnings->items()) result.warnings.push_back(item.text());
+  }
   result.draws_passed = static_cast<int>(own.at("draws_passed").extent());
   result.spec.flops = static_cast<std::int64_t>(std::clamp(own.at("flops").number(), 0.0, 0x1p62));
   result.workspace_bytes = static_cast<std::size_t>(own.at("workspace_bytes").extent());
@@ -195,18 +199,20 @@ void TraceFile::read_earlier() {
     }
     std::ignore = parsed->at("definition");
     if (const auto own = parsed->find("nearlight"))
-      earlier_[own->at("digest").text()] = result_from(*parsed, *own);
+      earlier_[own->at("digest").text()] = {result_from(*parsed, *own),
+                                            static_cast<std::uint64_t>(own->at("seed").extent()),
+                                            own->at("timer").text()};
   }
   if (!text.empty() && !text.ends_with('\n')) append("\n");
 }
 
-std::optional<CaseResult> TraceFile::earlier(const Case& spec, const std::string& digest) const {
+std::optional<TracedResult> TraceFile::earlier(const Case& spec, const std::string& digest) const {
   const auto found = earlier_.find(digest);
   if (found == earlier_.end()) return std::nullopt;
-  CaseResult result = found->second;
-  result.spec = spec;
-  result.spec.flops = found->second.spec.flops;
-  return result;
+  TracedResult traced = found->second;
+  traced.result.spec = spec;
+  traced.result.spec.flops = found->second.result.spec.flops;
+  return traced;
 }
 
 void TraceFile::append(const std::string& line) {

@@ -14,6 +14,13 @@ namespace nearlight::harness {
 /// `digest` stands for all that the result depends on: the case, the solution, the device and the effort.
 std::string trace_line(const Evaluation& evaluation, const CaseResult& result, const std::string& digest);
 
+/// What a trace keeps of a case, and of the run that it was in.
+struct TracedResult {
+  CaseResult result{};
+  std::uint64_t seed = 0;
+  std::string timer{};
+};
+
 class TraceFile {
  public:
   /// Without `resume`, the first new line replaces what the file held. Throws InvalidArgument if it cannot be
@@ -21,7 +28,7 @@ class TraceFile {
   TraceFile(const std::filesystem::path& path, bool resume);
 
   /// What an earlier run found for this case.
-  [[nodiscard]] std::optional<CaseResult> earlier(const Case& spec, const std::string& digest) const;
+  [[nodiscard]] std::optional<TracedResult> earlier(const Case& spec, const std::string& digest) const;
 
   /// The line is on the disk when this returns. Throws Error.
   void append(const std::string& line);
@@ -32,7 +39,7 @@ class TraceFile {
   std::filesystem::path path_;
   bool keeps_lines_;
   FileDescriptor file_;
-  std::map<std::string, CaseResult> earlier_;
+  std::map<std::string, TracedResult> earlier_;
 };
 
 }  // namespace nearlight::harness

@@ -9,6 +9,7 @@
 
 #include "nearlight/runtime.hpp"
 #include "report/output_file.hpp"
+#include "solution/local_sources.hpp"
 #include "solution/toolchain.hpp"
 #include "support/files.hpp"
 #include "support/process.hpp"
@@ -55,11 +56,6 @@ std::string gencode_for(Device device) {
   return fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", capability, capability >= 90 ? "a" : "");
 }
 
-fs::path require_nvcc() {
-  if (const auto nvcc = find_nvcc()) return *nvcc;
-  throw InvalidArgument("this needs nvcc, and there is none; install the CUDA toolkit, or set CUDA_HOME");
-}
-
 fs::path toolkit_root() { return fs::canonical(require_nvcc()).parent_path().parent_path(); }
 
 // nvcc and ninja hand their working folder's name to a shell, in quotes.
@@ -94,9 +90,16 @@ std::string as_c_string(const std::string& text) {
   return quoted + '"';
 }
 
+bool is_included(const std::string& header, const std::vector<SourceFile>& sources) {
+  return std::ranges::any_of(sources, [&](const SourceFile& source) {
+    return source.content.find('<' + header + '>') != std::string::npos ||
+           source.content.find('"' + header + '"') != std::string::npos;
+  });
+}
+
 // A user's names never stand in a command. The source is copied to a name of ours, and its folder and the
 // installation are reached through the links "source" and "nearlight".
-Words module_command(const std::string& unit, const std::string& source, Device device) {
+Words module_command(const std::string& unit, const std::vector<SourceFile>& sources, Device device) {
   Words command;
   if (device.is_cuda()) {
     command = {require_nvcc(),
@@ -106,12 +109,18 @@ Words module_command(const std::string& unit, const std::string& source, Device 
                "-Xcompiler=-fPIC,-fopenmp,-iquote,source,-iquote,source/../..",
                "-Xlinker=--no-undefined,--as-needed"};
     if (unit.ends_with(".cu")) add(command, {"--extended-lambda", "--expt-relaxed-constexpr"});
-  } else if (const auto compiler = find_host_compiler()) {
-    command = {*compiler, "-O3",    "-march=native", "-fPIC",        "-fopenmp",
-               "-iquote", "source", "-iquote",       "source/../..", "-Wl,--no-undefined,--as-needed"};
-    if (unit.ends_with(".c")) add(command, {"-x", "c"});
   } else {
-    throw InvalidArgument("this needs a C++ compiler, and there is none; install g++, or set CXX");
+    command = {require_host_compiler(),
+               "-O3",
+               "-march=native",
+               "-fPIC",
+               "-fopenmp",
+               "-iquote",
+               "source",
+               "-iquote",
+               "source/../..",
+               "-Wl,--no-undefined,--as-needed"};
+    if (unit.ends_with(".c")) add(command, {"-x", "c"});
   }
   if (!unit.ends_with(".c")) command.emplace_back("-std=c++20");
   add(command, {"-shared", "-MMD", "-MF", "headers.d", "-o", "module.so", unit,
@@ -125,12 +134,12 @@ Words module_command(const std::string& unit, const std::string& source, Device 
     return command;
   }
   command.emplace_back("-lgomp");
-  constexpr std::array<std::pair<const char*, const char*>, 4> kLibraries{{{"<cuda.h>", "-lcuda"},
-                                                                           {"<cublas_v2.h>", "-lcublas"},
-                                                                           {"<cublasLt.h>", "-lcublasLt"},
-                                                                           {"<cusolverDn.h>", "-lcusolver"}}};
+  constexpr std::array<std::pair<const char*, const char*>, 4> kLibraries{{{"cuda.h", "-lcuda"},
+                                                                           {"cublas_v2.h", "-lcublas"},
+                                                                           {"cublasLt.h", "-lcublasLt"},
+                                                                           {"cusolverDn.h", "-lcusolver"}}};
   for (const auto& [header, library] : kLibraries) {
-    if (source.find(header) != std::string::npos) command.emplace_back(library);
+    if (is_included(header, sources)) command.emplace_back(library);
   }
   const fs::path libraries = toolkit_root() / "lib64";
   if (is_plain_word(libraries.string()))
@@ -192,10 +201,12 @@ fs::path build_module(const fs::path& file, const BuildTarget& target) {
   const std::string unit = for_nvcc                   ? "nearlight_unit.cu"
                            : file.extension() == ".c" ? "nearlight_unit.c"
                                                       : "nearlight_unit.cpp";
-  Launch launch{.arguments = module_command(unit, source, target.device)};
+  const std::vector<SourceFile> sources = local_sources(file, source);
+  Launch launch{.arguments = module_command(unit, sources, target.device)};
   Words facts = circumstances(target.device.is_cuda());
   add(facts, launch.arguments);
-  facts.push_back(source);
+  // The module's name has the headers as they are after the build. One may be edited during it.
+  for (const SourceFile& part : sources) facts.push_back(part.content);
   const fs::path entry = builds_folder() / digest_of(facts);
 
   const ScratchFolder scratch(entry.parent_path());
@@ -277,6 +288,9 @@ fs::path build_extension(const std::vector<SourceFile>& sources, ExtensionFlags 
   fs::path module = builds_folder() / digest_of(facts) / (std::string(kExtensionName) + ".so");
   if (fs::exists(module)) return module;
 
+  // What the machine lacks is not the solution's fault.
+  require_ninja();
+  require_host_compiler();
   const ScratchFolder scratch(builds_folder());
   launch.folder = scratch.path();
   launch.environment.push_back("TMPDIR=" + scratch.path().string());

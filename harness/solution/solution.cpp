@@ -23,6 +23,11 @@ constexpr const char* kPlainLetters = "letters, digits and _+-=,./:@%";
 
 std::string entry_file(const SolutionInfo& info) { return info.entry.substr(0, info.entry.rfind("::")); }
 
+std::string digest_of(std::string digest, const std::vector<SourceFile>& sources) {
+  for (const SourceFile& source : sources) digest = sha256_hex(digest.append(source.content));
+  return digest;
+}
+
 std::string read_language(const JsonField& spec) {
   // Earlier files name one language, in other words.
   const auto single = spec.find("languages") ? std::nullopt : spec.find("language");
@@ -120,9 +125,7 @@ Solution read_json(const fs::path& file) {
   if (std::ranges::find(solution.info.sources, named, &SourceFile::path) == solution.info.sources.end())
     entry.fail("'" + named + "' is not among the sources");
   if (!compiled && !named.ends_with(".py")) entry.fail("expected a .py file");
-  solution.digest = sha256_hex(text);
-  for (const SourceFile& source : solution.info.sources)
-    solution.digest = sha256_hex(solution.digest + source.content);
+  solution.digest = digest_of(sha256_hex(text), solution.info.sources);
   return solution;
 }
 
@@ -155,6 +158,7 @@ ChildPlan plan_python(const Solution& solution, const Task& task, const BuildTar
                              {"root", root.string()},
                              {"function", solution.info.entry.substr(solution.info.entry.rfind("::") + 2)},
                              {"returns", solution.returns},
+                             {"narrows", solution.is_reference},
                              {"is_problem", !task.definition.empty()},
                              {"inputs", spec.inputs.size()},
                              {"outputs", spec.outputs.size()},
@@ -181,11 +185,11 @@ Solution read_solution(const fs::path& file) {
   const std::string source = read_source(file);
   std::string language = ending == ".cu" ? "cuda_cpp" : "cpp";
   if (is_python) language = source.find("triton.jit") == std::string::npos ? "pytorch" : "triton";
+  const std::vector<SourceFile> sources = local_sources(file, source);
   return {.kind = is_python ? Solution::Kind::python : Solution::Kind::source,
-          .info = {name, language, name + (is_python ? "::run" : "::nearlight_task_run"),
-                   local_sources(file, source)},
+          .info = {name, language, name + (is_python ? "::run" : "::nearlight_task_run"), sources},
           .file = file,
-          .digest = sha256_hex(source)};
+          .digest = digest_of(ending, sources)};
 }
 
 std::optional<Solution> python_reference(const Task& task) {
@@ -201,7 +205,7 @@ std::optional<Solution> python_reference(const Task& task) {
     return std::nullopt;
   }
   reference->info.name = "the reference";
-  reference->returns = true;
+  reference->returns = reference->is_reference = true;
   return reference;
 }
 
@@ -216,8 +220,11 @@ std::string child_program() { return installation() / "lib/nearlight/nearlight-c
 ChildPlan plan_child(const Solution& solution, const Task& task, const BuildTarget& target) {
   if (solution.kind == Solution::Kind::python || solution.kind == Solution::Kind::extension)
     return plan_python(solution, task, target);
+  Specs scalars = task.cases.front().inputs;
+  std::erase_if(scalars, [](const ArgumentSpec& input) { return !input.scalar; });
   return {.command = {child_program()},
-          .setup = Json::object({{"module", module_of(solution, target).string()}}),
+          .setup =
+              Json::object({{"module", module_of(solution, target).string()}, {"scalars", to_wire(scalars)}}),
           .hint_on_crash = target.device.is_cuda()
                                ? "; the tensors are in GPU memory, so host code needs --device cpu"
                                : ""};
@@ -226,6 +233,7 @@ ChildPlan plan_child(const Solution& solution, const Task& task, const BuildTarg
 ChildPlan plan_reference(const Solution& reference, const Task& task, const BuildTarget& target) {
   ChildPlan plan = plan_python(reference, task, target);
   plan.setup.set("reference", true);
+  plan.setup.set("narrows", false);
   if (!task.definition.empty()) {
     plan.setup.set("definition",
                    (stage_sources({{"definition.json", task.definition}}) / "definition.json").string());

@@ -22,6 +22,7 @@ struct Solution {
   SolutionInfo info{};
   std::filesystem::path file{};   ///< empty for sources that came inside JSON
   std::optional<bool> returns{};  ///< its results, where its file says
+  bool is_reference = false;      ///< so its results may be widened
   ExtensionFlags flags{};
   std::string digest{};  ///< of its file and sources
 };

@@ -4,6 +4,8 @@
 
 #include "nearlight/dlpack.hpp"
 #include "solution/default_inputs.hpp"
+#include "support/files.hpp"
+#include "support/sha256.hpp"
 
 namespace nearlight::harness {
 namespace {
@@ -102,7 +104,22 @@ Program through_host(const Program& program) {
           }};
 }
 
+std::string digest_of_task(const Task& task) {
+  if (!task.definition.empty()) return sha256_hex(task.definition);
+  std::string digests = sha256_hex(read_text_file(task.folder / "task.toml", 1));
+  for (const std::string role : {"inputs", "reference", "check", "baseline"}) {
+    for (const char* ending : {".cpu.so", ".cuda.so", ".so", ".cu", ".cpp", ".c", ".py"}) {
+      if (const fs::path file = task.folder / (role + ending); fs::is_regular_file(file))
+        digests += role + read_solution(file).digest;
+    }
+  }
+  return sha256_hex(digests);
+}
+
 Solution own_solution(const Task& task, Device device) {
+  // A problem's solution.cu or solution.py is a source of its solution.json, which says how to call it.
+  if (const fs::path file = task.folder / "solution.json"; !task.definition.empty())
+    return fs::exists(file) ? read_solution(file) : python_reference(task).value();
   // A plain solution.cpp gets the device's tensors as they are: it may well call a library.
   if (const auto found = find_role(task.folder, "solution", device);
       found && !(found->is_host_code && found->file.extension() == ".so")) {

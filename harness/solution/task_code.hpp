@@ -6,6 +6,9 @@
 
 namespace nearlight::harness {
 
+/// Of its contract and of the code that judges a solution.
+std::string digest_of_task(const Task& task);
+
 /// The task's own solution for this device; failing that, its baseline or its reference, as its name then
 /// says. Throws InvalidArgument if there is none.
 Solution own_solution(const Task& task, Device device);

@@ -28,6 +28,15 @@ std::optional<fs::path> chosen_or_first(const char* variable, std::initializer_l
   return std::nullopt;
 }
 
+fs::path required(const std::optional<fs::path>& program, const char* variable, const std::string& what,
+                  const std::string& remedy) {
+  if (program) return *program;
+  if (const std::string chosen = setting(variable); !chosen.empty())
+    throw InvalidArgument("there is no program '" + chosen + "'; set " + variable + " to " + what +
+                          ", without arguments, or unset it and " + remedy);
+  throw InvalidArgument("this needs " + what + ", and there is none; " + remedy + ", or set " + variable);
+}
+
 }  // namespace
 
 std::optional<fs::path> find_host_compiler() { return chosen_or_first("CXX", {"c++", "g++", "clang++"}); }
@@ -53,12 +62,26 @@ std::optional<fs::path> find_cuda_tool(const std::string& name) {
 
 std::optional<fs::path> find_python() { return chosen_or_first("NEARLIGHT_PYTHON", {"python3", "python"}); }
 
+fs::path require_host_compiler() {
+  return required(find_host_compiler(), "CXX", "a C++ compiler", "install g++");
+}
+
+fs::path require_nvcc() {
+  return required(find_nvcc(), "CUDACXX", "nvcc", "put the CUDA toolkit on PATH or in CUDA_HOME");
+}
+
+fs::path require_python() {
+  return required(find_python(), "NEARLIGHT_PYTHON", "Python", "put python3 on PATH");
+}
+
+fs::path require_ninja() {
+  if (auto found = find_program("ninja")) return *found;
+  if (auto found = find_program(identify_python(false).text("programs") + "/ninja")) return *found;
+  throw InvalidArgument("a cuda_cpp solution needs ninja, and there is none; run `pip install ninja`");
+}
+
 std::vector<std::string> python_command() {
-  const auto python = find_python();
-  if (!python)
-    throw InvalidArgument(
-        "this needs Python, and there is none; put python3 on PATH or set NEARLIGHT_PYTHON");
-  return {*python, installation() / "lib/nearlight/python/nearlight_child"};
+  return {require_python(), installation() / "lib/nearlight/python/nearlight_child"};
 }
 
 records::Json identify_python(bool ask_for_gpu) {

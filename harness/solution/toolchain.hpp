@@ -23,11 +23,17 @@ std::optional<std::filesystem::path> find_cuda_tool(const std::string& name);
 /// NEARLIGHT_PYTHON, which the package's command sets to its own, or else python3 on PATH.
 std::optional<std::filesystem::path> find_python();
 
+/// These throw InvalidArgument with the remedy. ninja may lie beside Python, where pip puts it.
+std::filesystem::path require_host_compiler();
+std::filesystem::path require_nvcc();
+std::filesystem::path require_python();
+std::filesystem::path require_ninja();
+
 /// The command that runs the child's Python end. Throws InvalidArgument if there is no Python.
 std::vector<std::string> python_command();
 
-/// The versions of "python", "torch" and "triton", as far as they are there. With `ask_for_gpu` it imports
-/// PyTorch, and adds "cuda" and "sees_gpu". Throws InvalidArgument.
+/// The versions of "python", "torch" and "triton", as far as they are there, and the folder of its
+/// "programs". With `ask_for_gpu` it imports PyTorch, and adds "cuda" and "sees_gpu". Throws InvalidArgument.
 records::Json identify_python(bool ask_for_gpu);
 
 /// The same versions. Throws InvalidArgument, with the remedy, if PyTorch is not among them.

@@ -63,8 +63,12 @@ Task find_task(const std::string& name_or_path, const fs::path& root) {
   std::vector<std::string> names;
   for (const fs::path& folder : folders) {
     Task task = load_task(folder);
-    if (name_or_path == task.name || name_or_path == short_name(task)) return task;
     names.push_back(short_name(task));
+    if (name_or_path != task.name && name_or_path != short_name(task)) continue;
+    if (is_folder)
+      task.notes.push_back("this is Nearlight's " + task.name + "; for the folder of that name, write ./" +
+                           name_or_path);
+    return task;
   }
   if (is_folder) return load_folder(path);
   std::sort(names.begin(), names.end());

@@ -17,8 +17,15 @@ void invoke(const std::string& role, const Function& function, Call call, Extra.
   call.context.struct_bytes = sizeof(call.context);
   call.context.message = message.data();
   call.context.message_bytes = message.size();
-  const int status = function(call.inputs.data(), call.inputs.size(), call.outputs.data(),
-                              call.outputs.size(), &call.context, extra...);
+  int status = 0;
+  try {
+    status = function(call.inputs.data(), call.inputs.size(), call.outputs.data(), call.outputs.size(),
+                      &call.context, extra...);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw Error(role + " threw an exception: " + error.what());
+  }
   if (status == 0) return;
   message.back() = '\0';
   throw Error(role + " returned status " + std::to_string(status) + (message.front() == '\0' ? "" : ": ") +

@@ -13,7 +13,7 @@ def identify() -> dict[str, str]:
     """The versions that matter, found without the seconds that importing PyTorch takes."""
     from importlib import metadata
 
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), "programs": os.path.dirname(sys.executable)}
     for name in ("torch", "triton"):
         if importlib.util.find_spec(name) is not None:
             try:
@@ -32,6 +32,8 @@ def describe_gpu_support() -> dict[str, Any]:
 def main() -> None:
     # A solution's own modules must not meet this folder's under their bare names.
     sys.path[0] = os.path.dirname(sys.path[0])
+    # pip puts ninja beside the interpreter, whose environment need not be active.
+    os.environ["PATH"] = os.environ.get("PATH", os.defpath) + os.pathsep + os.path.dirname(sys.executable)
     text = sys.argv[1] if len(sys.argv) > 1 else os.environ["NEARLIGHT_CHILD"]
     setup = json.loads(text)
     if "identify" in setup:

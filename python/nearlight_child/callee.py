@@ -31,6 +31,13 @@ def _import_file(file: Path, root: Path) -> ModuleType:
     sys.path.insert(0, str(root))
     sys.dont_write_bytecode = True
     name = ".".join(file.relative_to(root).with_suffix("").parts)
+    # A package comes first, since its __init__.py may import this very file.
+    package = ".".join(file.relative_to(root).parent.parts)
+    if package and (file.parent / "__init__.py").exists():
+        importlib.import_module(package)
+        for known in (name, package):
+            if getattr(sys.modules.get(known), "__file__", None) == str(file):
+                return sys.modules[known]
     if file.suffix == ".py" and (name in sys.modules or name in sys.stdlib_module_names):
         name = "nearlight_" + name
     spec = importlib.util.spec_from_file_location(name, file)
@@ -47,6 +54,24 @@ def _accepts(function: Callable[..., Any], count: int) -> bool:
     except TypeError:
         return False
     return True
+
+
+def _seed(seeds: random.Random) -> None:
+    random.seed(seeds.getrandbits(64))
+    torch.manual_seed(seeds.getrandbits(63))
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seeds.getrandbits(32))
+
+
+def _reseeding(maker: Callable[..., Any], seeds: random.Random) -> Callable[..., Any]:
+    """A maker that sets a seed of its own must not fix the inputs that are drawn after it."""
+
+    def make(*arguments: Any) -> Any:
+        made = maker(*arguments)
+        _seed(seeds)
+        return made
+
+    return make
 
 
 class Callee:
@@ -81,10 +106,13 @@ class Callee:
             self._module = _import_file(file, Path(self._setup["root"]))
         except SyntaxError as error:
             print("".join(traceback.format_exception_only(error)), end="", file=sys.stderr)
-            raise VerdictError("compile_error", f"{file.name}:{error.lineno}: {error.msg}") from None
+            place = f"{Path(error.filename or file).name}:{error.lineno or 1}"
+            raise VerdictError("compile_error", f"{place}: {error.msg}") from None
         self._function = self._named(self._setup["function"])
         fouls.refuse_patched_clocks()
         self._returns = self._setup["returns"] if "returns" in self._setup else self._seems_to_return()
+        # Where all outputs are updated in place, both kinds of function take the same arguments.
+        self._may_return = "returns" not in self._setup and self._setup["in_place"] == self._setup["outputs"]
         if "definition" in self._setup:
             self._definition = json.loads(Path(self._setup["definition"]).read_bytes())
             self._definition["folder"] = self._setup["folder"]
@@ -107,22 +135,29 @@ class Callee:
         )
 
     def begin(self, request: Message) -> Message:
+        # Arguments go by position, and a tool that sorts a definition's keys would swap them unnoticed.
+        given = [spec["name"] for spec in request["drawn"]]
+        taken = list(inspect.signature(self._function).parameters)[: len(given)]
+        if taken != given and sorted(taken) == sorted(given):
+            raise TypeError(
+                f"run takes ({', '.join(taken)}), but the inputs are listed as ({', '.join(given)})"
+            )
         self._case = request | {"workload": json.loads(request["workload"] or "null")}
         self._flops = None if self._is_problem else 0
         return {}
 
     def draw(self, request: Message) -> Message:
         self._kept = []
-        random.seed(int(request["seed"]))
-        torch.manual_seed(random.getrandbits(63))  # its CPU generator would read only the seed's low half
+        seeds = random.Random(int(request["seed"]))
+        _seed(seeds)
         if self._is_problem:
-            maker = self._definition.get("custom_inputs_entrypoint")
-            function = self._named(maker) if maker else None
-            self._kept = inputs.draw_for_problem(self._case, self._definition, function, self._device)
+            name = self._definition.get("custom_inputs_entrypoint")
+            maker = _reseeding(self._named(name), seeds) if name else None
+            self._kept = inputs.draw_for_problem(self._case, self._definition, maker, self._device)
         else:
-            self._kept = inputs.draw_for_task(
-                self._case, getattr(self._module, "get_inputs", None), self._device
-            )
+            function = getattr(self._module, "get_inputs", None)
+            maker = _reseeding(function, seeds) if function else None
+            self._kept = inputs.draw_for_task(self._case, maker, self._device)
         pairs = zip(self._case["drawn"], self._kept, strict=True)
         return {"tensors": [tensors.describe(spec["name"], value) for spec, value in pairs]}
 
@@ -149,17 +184,31 @@ class Callee:
             self._returned = list(
                 map(self._as_contracted, tensors.as_list(self._returned, self._outputs), self._outputs)
             )
+        elif self._may_return and self._returned is not None:
+            self._write_back()
         elif self._side_streams and not self._timed:
             fouls.refuse_unjoined(self._side_streams)
+
+    def _write_back(self) -> None:
+        """Takes new tensors that fit the outputs; anything else is a by-product of writing into them."""
+        returned = self._returned
+        if isinstance(returned, dict):
+            returned = [returned.get(spec["name"]) for spec in self._outputs]
+        values = returned if isinstance(returned, tuple | list) else [returned]
+        for output, value in zip(self._arguments[self._setup["inputs"] :], values, strict=False):
+            fits = type(value) is torch.Tensor and (value.shape, value.dtype) == (output.shape, output.dtype)
+            if fits and value.data_ptr() != output.data_ptr():
+                output.copy_(value.detach())
 
     def _as_contracted(self, value: Any, spec: Spec) -> Any:
         """A task's contract fixes the layout, so a view of an input must not stand in for the work."""
         if type(value) is not torch.Tensor or list(value.shape) != spec["shape"]:
             return value
+        if self._setup["narrows"] and value.dtype in (torch.float64, torch.complex128):
+            value = value.to(tensors.dtype_of(spec))
         memory = value.untyped_storage().data_ptr()
-        is_input = any(
-            type(given) is torch.Tensor and given.data_ptr() == memory for given in self._arguments
-        )
+        foreign = self._arguments[: self._setup["inputs"]] if spec.get("in_place") else self._arguments
+        is_input = any(type(given) is torch.Tensor and given.data_ptr() == memory for given in foreign)
         as_it_reads = value.device == self._device and not value.is_conj() and not value.is_neg()
         if as_it_reads and not is_input and tensors.has_strides(value, spec["strides"]):
             return value
@@ -222,7 +271,13 @@ def _complaint(error: BaseException, root: str) -> Message:
     return {"error": f"{os.path.basename(place.filename)}:{place.lineno}: {type(error).__name__}: {cause}"}
 
 
+def _is_from_triton(error: BaseException) -> bool:
+    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(str(name).partition(".")[0] == "triton" for name in [*modules, getattr(error, "name", None)])
+
+
 def serve(setup: Message, setup_text: str) -> int:
+    setup["root"] = str(Path(setup["root"]))  # as the names of its files begin, without a "./"
     callee = Callee(setup)
     answer = ctypes.create_string_buffer(1)
 
@@ -236,6 +291,8 @@ def serve(setup: Message, setup_text: str) -> int:
             message = getattr(callee, request["do"])(request)
         except BaseException as error:
             message = _complaint(error, setup["root"])
+            if "gpu" not in setup and _is_from_triton(error):
+                message["error"] += " (Triton needs a GPU; on the CPU a solution is C++ or PyTorch)"
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
         answer = ctypes.create_string_buffer(json.dumps(message, ensure_ascii=False).encode(errors="replace"))

@@ -1,15 +1,12 @@
 """Builds a C++ or CUDA solution that is bound to PyTorch, in the current folder."""
 
 import os
-import sys
 from typing import Any
 
 from torch.utils import cpp_extension
 
 
 def build(options: dict[str, Any]) -> int:
-    # pip puts ninja beside the interpreter, whose environment need not be active.
-    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
     try:
         cpp_extension.load(
             name=options["name"],

@@ -18,14 +18,25 @@ KERNELS = Path(__file__).parent / "kernels"
 COMMAND = library_path().parent.parent / "bin" / "nearlight"
 DEVICES = ["cpu", "cuda"]
 COPY = (ROOT / "examples/spin/reference.cpp").read_text()
+ENTRY = """#include <nearlight/task.h>
+#define DATA(type, tensor) static_cast<type*>((tensor).data)
+int nearlight_task_run(const DLTensor* in, size_t, const DLTensor* out, size_t,
+                       const nearlight_task_context* context) {
+  %s
+  return 0;
+}
+"""
+HEAD = 'schema_version = "1.1"\n[task]\nname = "test/own"\n[metadata.kernel]\n'
 
 _cache = tempfile.TemporaryDirectory(prefix="nearlight-cache-")
 ENVIRONMENT = {"NEARLIGHT_CACHE": _cache.name} | os.environ
 
 
-def run(*arguments, **settings):
+def run(*arguments, cwd=None, **settings):
     command = [COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT | settings, check=False)
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=cwd, env=ENVIRONMENT | settings, check=False
+    )
 
 
 @functools.cache
@@ -64,6 +75,13 @@ def evaluate(*arguments, device="cpu", **settings):
 
 def read_trace(file):
     return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def write(folder, **files):
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (folder / name.replace("_", ".")).write_text(text)
+    return folder
 
 
 def copy_task(

@@ -1,42 +1,22 @@
-"""Task folders, builds and their cache, traces and sets."""
+"""Task folders, builds and their cache, bad input, `doctor` and `profile`."""
 
-import json
 import re
 import shutil
-import signal
-import subprocess
-import time
 
 import pytest
 from eval_support import (
-    COMMAND,
     COPY,
     DEVICES,
-    ENVIRONMENT,
+    ENTRY,
+    HEAD,
+    KERNELS,
     copy_task,
     evaluate,
     native_solution,
-    read_trace,
     require,
     run,
+    write,
 )
-
-ENTRY = """#include <nearlight/task.h>
-#define DATA(type, tensor) static_cast<type*>((tensor).data)
-int nearlight_task_run(const DLTensor* in, size_t, const DLTensor* out, size_t,
-                       const nearlight_task_context* context) {
-  %s
-  return 0;
-}
-"""
-HEAD = 'schema_version = "1.1"\n[task]\nname = "test/own"\n[metadata.kernel]\n'
-
-
-def write(folder, **files):
-    folder.mkdir(exist_ok=True)
-    for name, text in files.items():
-        (folder / name.replace("_", ".")).write_text(text)
-    return folder
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -98,6 +78,71 @@ def test_a_compilers_error_is_shown_as_given_and_no_name_reaches_a_shell(tmp_pat
     assert re.search(r"touch pwned.*[:(]2[:)].*error.*no_such_name", outcome.err)
     assert "no_such_name" in outcome.trace[0]["evaluation"]["log"]
     assert outcome.trace[0]["evaluation"]["correctness"] is None
+
+
+def test_a_header_that_is_saved_during_a_build_is_not_taken_for_built(tmp_path):
+    compiler = tmp_path / "editing-c++"
+    compiler.write_text(
+        '#!/bin/sh\nc++ "$@" && if [ -e source/next.h ]; then mv source/next.h source/body.h; fi\n'
+    )
+    compiler.chmod(0o755)
+    folder = write(tmp_path / "mine", kernel_cpp='#include "body.h"\n', body_h=COPY, next_h=ENTRY % "")
+    command = (copy_task(tmp_path / "task"), "--solution", folder / "kernel.cpp")
+    assert [evaluate(*command, CXX=str(compiler)).code for _ in range(2)] == [0, 1]
+
+
+def test_a_library_is_linked_for_a_solutions_own_header(tmp_path):
+    header = "#include <cublas_v2.h>\nint create(cublasHandle_t* handle) { return cublasCreate(handle); }\n"
+    write(copy_task(tmp_path), blas_h=header)
+    kernel = (KERNELS / "dishonest.cpp").read_text()
+    write(tmp_path, kernel_cu='#include "blas.h"\n' + kernel)
+    outcome = evaluate(tmp_path, "--solution", tmp_path / "kernel.cu", device="cuda")
+    assert outcome.code == 0, outcome.out + outcome.err
+
+
+def test_a_compiler_that_is_set_with_arguments_is_named(tmp_path):
+    outcome = evaluate(copy_task(tmp_path), CXX="ccache g++")
+    assert outcome.code == 2
+    assert "there is no program 'ccache g++'; set CXX to a C++ compiler, without arguments" in outcome.err
+
+
+def test_a_folder_with_the_name_of_one_of_our_tasks_is_mentioned(tmp_path):
+    copy_task(tmp_path / "row-gather")
+    ours = evaluate("row-gather", "--case", "0", cwd=tmp_path)
+    assert "for the folder of that name, write ./row-gather" in ours.err
+    assert evaluate("./row-gather", cwd=tmp_path).report["task"]["name"] == "test/copy"
+
+
+@pytest.mark.parametrize(
+    ("role", "named"), [("inputs", "input maker"), ("reference",) * 2, ("baseline",) * 2]
+)
+def test_a_crash_of_the_tasks_own_code_names_its_role(tmp_path, role, named):
+    crash = "#include <csignal>\n" + ENTRY % "std::raise(SIGSEGV);"
+    outcome = evaluate(
+        write(copy_task(tmp_path, "{ KIND = 0 }"), solution_cpp=COPY, **{f"{role}_cpp": crash})
+    )
+    assert outcome.code == 2
+    assert f"the task's own code crashed, in its {named}" in outcome.err
+
+
+def test_a_reference_that_breaks_the_gpu_is_blamed_for_one_case_and_ends_the_run(tmp_path):
+    fault = "__global__ void fault(int* nowhere) { *nowhere = 1; }\n" + ENTRY % "fault<<<1, 1>>>(nullptr);"
+    task = write(
+        copy_task(tmp_path, "{ KIND = 0, timed = false }, { KIND = 1, timed = false }"), reference_cu=fault
+    )
+    outcome = evaluate(task, "--solution", native_solution(task, "cuda"), device="cuda")
+    assert [line["evaluation"]["status"] for line in outcome.trace] == ["INVALID_REFERENCE"]
+    assert "has left the GPU unusable" in outcome.err
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("seed", "warnings"), [("0", 1), ("(context->seed >> 32)", 0)])
+def test_inputs_that_ignore_the_seed_get_a_warning(tmp_path, device, seed, warnings):
+    maker = ENTRY % f"for (int i = 0; i < 4096; ++i) DATA(float, *out)[i] = i + {seed} % 1000;"
+    task = write(copy_task(tmp_path, "{ KIND = 0 }"), inputs_cpp=maker)
+    outcome = evaluate(task, "--solution", native_solution(task, device), device=device)
+    assert outcome.code == 0, outcome.out + outcome.err
+    assert outcome.out.count("the inputs seem the same in every draw") == warnings
 
 
 def test_a_slow_build_times_out(tmp_path):
@@ -163,87 +208,6 @@ def run(x, rows):
     assert not list(tmp_path.glob("__pycache__"))
 
 
-@pytest.fixture
-def tasks(tmp_path):
-    for name in "abc":
-        task = copy_task(
-            tmp_path / "set" / "family" / name,
-            "{ KIND = 0, timed = false }, { KIND = 1, timed = false }",
-            name=name,
-        )
-        (task / "mine.cpp").write_text(COPY)
-    return tmp_path / "set"
-
-
-def test_a_set_resumes_where_it_was_cut_off(tasks, tmp_path):
-    trace = tmp_path / "trace.jsonl"
-    command = ("eval", tasks, "--solution", "mine.cpp", "--device", "cpu", "-o", trace)
-    done = run(*command)
-    assert done.returncode == 0, done.stderr
-    assert "[2/3] " in done.stdout
-    assert "3/3 tasks passed" in done.stdout
-    lines = trace.read_text().splitlines(keepends=True)
-    assert "continue it with --resume" in run(*command).stderr
-
-    trace.write_text(joined := "".join(lines).replace("\n", " "))
-    assert (run(*command, "--resume").returncode, trace.read_text()) == (2, joined)
-
-    trace.write_text("".join(lines[:3]) + lines[3][:50])
-    done = run(*command, "--resume", "--json", tmp_path / "set.json")
-    assert "2 of 2 cases were in the trace already" in done.stdout
-    assert trace.read_text().startswith("".join(lines[:3]))
-    assert [line["definition"] for line in read_trace(trace)] == [f"test/{name}" for name in "aabbcc"]
-    assert [
-        task["summary"]["passed"] for task in json.loads((tmp_path / "set.json").read_text())["tasks"]
-    ] == [2] * 3
-
-    (tasks / "family/b/mine.cpp").write_text(ENTRY % "")
-    done = run(*command, "--resume")
-    assert (done.returncode, len(read_trace(trace))) == (1, 8)
-    assert "2/3 tasks passed" in done.stdout
-
-
-def test_shards_share_a_set_and_a_trace(tasks, tmp_path):
-    for shard in ("0/2", "1/2"):
-        assert (
-            run(
-                "eval", tasks, "--device", "cpu", "--shard", shard, "-o", tmp_path / "t", "--resume"
-            ).returncode
-            == 0
-        )
-    assert [line["definition"] for line in read_trace(tmp_path / "t")] == [
-        f"test/{name}" for name in "bbaacc"
-    ]
-
-
-def test_a_set_goes_on_past_a_broken_task_and_one_without_a_solution(tasks, tmp_path):
-    (tasks / "family/a/task.toml").write_text("=")
-    outcome = evaluate(tasks, "--solution", write(tmp_path / "solutions", c_cpp=COPY))
-    assert outcome.code == 2
-    assert "a/task.toml:1: " in outcome.err
-    assert "b: not evaluated: no solution" in outcome.out
-    assert "1/1 tasks passed, and 2 not evaluated" in outcome.out
-
-
-def test_an_interrupted_run_keeps_its_lines(tmp_path):
-    hang = COPY.replace(
-        "  std::memcpy", "  while (*static_cast<int64_t*>(inputs[1].data)) pause();\n  std::memcpy"
-    )
-    task = write(
-        copy_task(tmp_path, "{ KIND = 0, timed = false }, { KIND = 1, timed = false }"),
-        solution_cpp="#include <unistd.h>\n" + hang,
-    )
-    trace = tmp_path / "trace.jsonl"
-    with subprocess.Popen(
-        [COMMAND, "eval", task, "--device", "cpu", "--timeout", "60", "-o", trace], env=ENVIRONMENT
-    ) as process:
-        while process.poll() is None and not (trace.exists() and trace.stat().st_size):
-            time.sleep(0.02)
-        process.terminate()
-    assert process.returncode == -signal.SIGTERM
-    assert [line["evaluation"]["status"] for line in read_trace(trace)] == ["PASSED"]
-
-
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -256,11 +220,12 @@ def test_an_interrupted_run_keeps_its_lines(tmp_path):
         (("--resume",), "give -o FILE"),
         (("-o", "/no/such/trace"), "cannot write"),
         (("-o", "{}/task.toml"), "would be overwritten"),
-        (("-o", "{}/reference.cpp", "--resume"), "reference.cpp:1: not JSON"),
+        (("-o", "{}/reference.cpp"), "it is part of a task or a solution"),
+        (("-o", "{}/notes.txt", "--resume"), "notes.txt:1: not JSON"),
     ],
 )
 def test_bad_input_exits_2_before_the_run(tmp_path, flags, cause):
-    write(copy_task(tmp_path), kernel_cu="")
+    write(copy_task(tmp_path), kernel_cu="", notes_txt="to do")
     done = run("eval", tmp_path, "--device", "cpu", *(flag.format(tmp_path) for flag in flags))
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
@@ -289,7 +254,7 @@ def test_doctor_names_what_is_there_and_how_to_get_the_rest():
     done = run("doctor", CUDA_VISIBLE_DEVICES="", CUDACXX="/no/nvcc")
     rows = {line.split()[0]: line.split(maxsplit=2)[1:] for line in done.stdout.splitlines()}
     assert done.returncode == 0
-    assert {"driver", "GPU", "nvcc", "CUPTI", "counters", "PyTorch"} <= rows.keys()
+    assert {"driver", "GPU", "nvcc", "CUPTI", "counters", "PyTorch", "ninja"} <= rows.keys()
     assert (rows["GPU"][0], rows["nvcc"][0], rows["PyTorch"][0]) == ("NO", "NO", "yes")
     assert "CUDA toolkit" in rows["nvcc"][1]
 

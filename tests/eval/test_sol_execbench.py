@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from eval_support import DEVICES, evaluate, run
+from eval_support import DEVICES, ENTRY, evaluate, run, write
 
 from nearlight_child import inputs
 
@@ -109,6 +109,56 @@ def test_a_syntax_error_is_a_compile_error(tmp_path):
     (case,) = evaluate(tmp_path).cases
     assert case["verdict"] == "compile_error"
     assert case["message"].startswith("kernel.py:2: ")
+
+
+def test_inputs_in_another_order_than_the_references_are_refused(tmp_path):
+    problem(tmp_path, definition=DEFINITION | {"inputs": dict(sorted(DEFINITION["inputs"].items()))})
+    (case,) = evaluate(tmp_path).cases
+    assert case["verdict"] == "invalid_reference"
+    assert "run takes (x, scales, eps), but the inputs are listed as (eps, scales, x)" in case["message"]
+
+
+def test_a_problems_solution_json_goes_before_its_sources(tmp_path):
+    spec = SOLUTION["spec"] | {"entry_point": "solution.py::solve"}
+    problem(
+        tmp_path,
+        solution=SOLUTION | {"spec": spec, "sources": [{"path": "solution.py"}, SOLUTION["sources"][1]]},
+    )
+    outcome = evaluate(write(tmp_path, solution_py=KERNEL))
+    assert (outcome.code, outcome.trace[0]["solution"]) == (0, "mine"), outcome.out
+
+
+def test_a_c_entry_point_gets_a_scalar_in_the_definitions_dtype(tmp_path):
+    vector = {"shape": ["rows"], "dtype": "float32"}
+    definition = DEFINITION | {
+        "inputs": {"x": vector, "by": {"dtype": "float32"}, "plus": {"dtype": "int32"}},
+        "outputs": {"y": vector},
+        "custom_inputs_entrypoint": None,
+        "reference": "def run(x, by, plus):\n    return x * by + plus\n",
+    }
+    given = {
+        "by": {"type": "scalar", "value": 2},
+        "plus": {"type": "scalar", "value": 3.0},
+        "xx": RANDOM["x"],
+    }
+    loop = """for (int i = 0; i < 5; ++i)
+      DATA(float, *out)[i] = DATA(float, *in)[i] * *DATA(double, in[1]) + *DATA(int64_t, in[2]);"""
+    write(problem(tmp_path, [WORKLOAD | {"inputs": given}], definition), mine_cpp=ENTRY % loop)
+    outcome = evaluate(tmp_path, "--solution", tmp_path / "mine.cpp")
+    assert outcome.code == 0, outcome.out
+    assert "input 'xx' is ignored" in outcome.err
+
+
+def test_a_missing_ninja_is_not_the_solutions_fault(tmp_path):
+    python = tmp_path / "bare/python"
+    write(
+        python.parent, python=f'#!/bin/sh\necho; echo \'{{"torch": "2", "programs": "{python.parent}"}}\'\n'
+    )
+    python.chmod(0o755)
+    problem(tmp_path, **with_spec(languages=["cuda_cpp"]))
+    outcome = evaluate(tmp_path, NEARLIGHT_PYTHON=str(python), PATH=str(python.parent))
+    assert (outcome.code, outcome.trace) == (2, [])
+    assert "pip install ninja" in outcome.err
 
 
 def with_spec(**keys):

@@ -176,6 +176,15 @@ TEST_P(Gates, FindFloatsThatLostTheirLowestByte) {
   EXPECT_EQ(check(result, reference, {.relative_l2 = 1e-3}).failure, "");
 }
 
+TEST_P(Gates, LetOneNumberMatchOneNumberByRtolAlone) {
+  const Gate gate{.elementwise = ElementwiseGate{.atol = 10, .rtol = 1e-2}};
+  std::vector<double> reference(100, 0.7);
+  EXPECT_EQ(check(std::vector(100, 0.701F), reference, gate).failure, "");
+  EXPECT_THAT(check(std::vector(100, 0.75F), reference, gate).failure, HasSubstr("one number"));
+  reference[0] = 0.705;
+  EXPECT_THAT(check(std::vector(100, 0.701F), reference, gate).failure, HasSubstr("one number"));
+}
+
 TEST_P(Gates, FollowSolExecBenchsRulesWhereAsked) {
   Gate gate{.elementwise = ElementwiseGate{.atol = 1, .matched_ratio = 0.5}, .sol = SolRules{}};
   EXPECT_EQ(check(std::vector{1, 3}, std::vector{1, 2}, gate, DType::i32).failure, "");
