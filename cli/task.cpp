@@ -1,4 +1,7 @@
+#include <algorithm>
 #include <iostream>
+#include <iterator>
+#include <map>
 #include <memory>
 #include <sstream>
 
@@ -33,12 +36,29 @@ std::string joined(const std::vector<std::string>& parts) {
   return text;
 }
 
-std::vector<harness::Task> all_tasks() {
-  std::vector<harness::Task> tasks;
-  for (const fs::path& folder : harness::find_set(harness::installed_tasks()))
-    tasks.push_back(harness::load_task(folder));
-  if (tasks.empty())
+std::vector<fs::path> installed_folders() {
+  std::vector<fs::path> folders = harness::find_set(harness::installed_tasks());
+  if (folders.empty())
     throw InvalidArgument("no tasks are installed in " + harness::installed_tasks().string());
+  return folders;
+}
+
+// A folder comes before an installed task of its name. It is not loaded here, since what is wrong with it is
+// for the audit to say.
+std::vector<fs::path> folders_named(const std::string& choice) {
+  const fs::path path(choice);
+  std::error_code ignored;
+  if (path.filename() == "task.toml" && fs::exists(path, ignored))
+    return {path.has_parent_path() ? path.parent_path() : "."};
+  if (!path.empty() && fs::exists(path / "task.toml", ignored)) return {path};
+  if (std::vector<fs::path> set = harness::find_set(path); !set.empty()) return set;
+  return {harness::find_task(choice, harness::installed_tasks()).folder};
+}
+
+std::vector<harness::Task> loaded(const std::vector<fs::path>& folders) {
+  std::vector<harness::Task> tasks;
+  tasks.reserve(folders.size());
+  for (const fs::path& folder : folders) tasks.push_back(harness::load_task(folder));
   return tasks;
 }
 
@@ -50,7 +70,7 @@ const std::string& checked_org(const TaskOptions& options) {
 }
 
 ExitCode list(const TaskOptions& options) {
-  std::vector<harness::Task> tasks = all_tasks();
+  std::vector<harness::Task> tasks = loaded(installed_folders());
   std::vector<std::string> families;
   for (const harness::Task& task : tasks) {
     if (families.empty() || families.back() != harness::family_of(task))
@@ -67,7 +87,9 @@ ExitCode list(const TaskOptions& options) {
 }
 
 ExitCode show(const TaskOptions& options) {
-  std::cout << harness::describe_task(harness::find_task(options.subject, harness::installed_tasks()));
+  const std::vector<fs::path> folders = folders_named(options.subject);
+  std::cout << (folders.size() == 1 ? harness::describe_task(harness::load_folder(folders.front()))
+                                    : harness::list_tasks(loaded(folders)));
   return ExitCode::passed;
 }
 
@@ -79,27 +101,14 @@ ExitCode make_new(const TaskOptions& options) {
   return ExitCode::passed;
 }
 
-// A folder is not loaded here, since what is wrong with it is for the audit to say.
-std::vector<fs::path> folders_to_check(const std::optional<std::string>& choice) {
-  if (!choice) {
-    std::vector<fs::path> folders;
-    for (const harness::Task& task : all_tasks()) folders.push_back(task.folder);
-    return folders;
-  }
-  const fs::path path(*choice);
-  if (path.filename() == "task.toml" && fs::exists(path))
-    return {path.has_parent_path() ? path.parent_path() : "."};
-  if (!path.empty() && fs::exists(path / "task.toml")) return {path};
-  return {harness::find_task(*choice, harness::installed_tasks()).folder};
-}
-
 ExitCode check(const TaskOptions& options) {
-  const std::vector<fs::path> folders = folders_to_check(options.choice);
+  const std::vector<fs::path> folders = options.choice ? folders_named(*options.choice) : installed_folders();
   std::size_t passed = 0;
   for (const fs::path& folder : folders) {
     const harness::Audit audit = harness::audit_task(folder);
+    const fs::path installed = folder.lexically_relative(harness::installed_tasks());
     const std::string name =
-        printable(options.choice.value_or(folder.lexically_relative(harness::installed_tasks())));
+        printable((installed.empty() || *installed.begin() == ".." ? folder : installed).string());
     if (audit.problems.empty()) {
       ++passed;
       std::cout << "pass  " << name << ": " << audit.cases << (audit.cases == 1 ? " case" : " cases")
@@ -119,10 +128,20 @@ ExitCode check(const TaskOptions& options) {
 
 ExitCode migrate(const TaskOptions& options) {
   const std::string& org = checked_org(options);
-  ExitCode code = ExitCode::passed;
-  for (const fs::path& file : harness::task_files_at(options.subject)) {
+  const harness::FoundTasks found = harness::task_files_at(options.subject);
+  for (const fs::path& link : found.links)
+    std::cout << printable(link.string()) << ": a link to a folder, which is searched only if you name it\n";
+  for (const std::string& failure : found.failures) std::cerr << "nearlight: " << printable(failure) << '\n';
+  if (found.files.empty() && found.failures.empty())
+    throw InvalidArgument("there is no task.toml under '" + options.subject + "'");
+  std::error_code ignored;
+  std::map<fs::path, int> users;
+  for (const fs::path& file : found.files) ++users[fs::canonical(file, ignored)];
+  ExitCode code = found.failures.empty() ? ExitCode::passed : ExitCode::bad_input;
+  for (const fs::path& file : found.files) {
     try {
-      const harness::Migration done = harness::migrate_task_file(file, org);
+      const harness::Migration done =
+          harness::migrate_task_file(file, org, users[fs::canonical(file, ignored)] > 1);
       std::string outcome =
           done.changes.empty() ? "already at schema 1.1" : "migrated: " + joined(done.changes);
       if (!done.newer_schema.empty()) outcome = "left alone, since schema " + done.newer_schema + " is newer";
@@ -136,9 +155,10 @@ ExitCode migrate(const TaskOptions& options) {
 }
 
 ExitCode export_tasks(const TaskOptions& options) {
-  std::vector<harness::Task> tasks = options.tasks.empty() ? all_tasks() : std::vector<harness::Task>{};
+  std::vector<fs::path> folders = options.tasks.empty() ? installed_folders() : std::vector<fs::path>{};
   for (const std::string& name : options.tasks)
-    tasks.push_back(harness::find_task(name, harness::installed_tasks()));
+    std::ranges::copy(folders_named(name), std::back_inserter(folders));
+  const std::vector<harness::Task> tasks = loaded(folders);
   harness::export_to_harbor(tasks, options.subject);
   std::cout << "Wrote " << tasks.size() << (tasks.size() == 1 ? " Harbor task to " : " Harbor tasks to ")
             << printable(options.subject) << '\n';
@@ -172,7 +192,7 @@ Command task_command() {
            running(make_new)},
           {"check",
            "Audit a task's schema, gate and code, on its small cases on the CPU",
-           {{"task", "TASK", "A task's name or folder; the default is all installed tasks",
+           {{"task", "TASK", "A task's name, its folder, or a folder of tasks; the default is all installed",
              &options->choice}},
            running(check)},
           {"migrate",
@@ -182,7 +202,8 @@ Command task_command() {
           {"export",
            "Write complete Harbor tasks: environment, verifier and solution",
            {{"folder", "DIR", "A new or empty folder", &options->subject},
-            {"--task", "TASK", "Only this task, by name or folder. Repeatable", &options->tasks}},
+            {"--task", "TASK", "Only this task, by name or folder, or this folder of tasks. Repeatable",
+             &options->tasks}},
            running(export_tasks)},
       }};
 }

@@ -1,6 +1,7 @@
 """Writes the text of tasks/shared/ into every task, and the table of tasks into docs/suite.md."""
 
 import argparse
+import json
 import re
 import sys
 from collections.abc import Iterator
@@ -27,20 +28,24 @@ def instruction(root: Path, file: Path) -> str:
 
 def contract(root: Path, file: Path) -> str:
     marker = f"# {GENERATED}, from tasks/shared/environment.toml."
-    own = re.sub(r"(?m)^capabilities *=.*\n", "", read(file).partition(marker)[0])
+    own = read(file).partition(marker)[0]
     if shared := re.search(r"(?m)^\[(verifier|agent|environment)\]", own):
         raise ValueError(f"{file}: remove {shared[0]}, which comes from tasks/shared/environment.toml")
-    own, found = re.subn(
-        r"(?m)^\[metadata\]\n(?:[^\[\n].*\n)*", lambda table: f"{table[0]}{CAPABILITIES}\n", own
-    )
-    if not found:
-        raise ValueError(f"{file}: the table [metadata] is missing")
+    if listed := re.search(r"(?m)^capabilities *=[^]]*", own):
+        if "SYS_ADMIN" not in listed[0]:
+            raise ValueError(f'{file}: add "SYS_ADMIN" to its capabilities')
+    else:
+        own, found = re.subn(
+            r"(?m)^\[metadata\].*\n(?:[^\[\n].*\n)*", lambda table: f"{table[0]}{CAPABILITIES}\n", own
+        )
+        if not found:
+            raise ValueError(f"{file}: the table [metadata] is missing")
     return with_ending(own, marker, read(root / "tasks/shared/environment.toml"))
 
 
 def value_of(file: Path, key: str) -> str:
-    if found := re.search(rf'(?m)^{key} *= *"(.*)"', read(file)):
-        return found[1]
+    if found := re.search(rf"""(?m)^{key} *= *(?:("(?:[^"\\\n]|\\.)+")|'(.+?)')""", read(file)):
+        return found[2] or str(json.loads(found[1]))
     raise ValueError(f'{file}: the line {key} = "..." is missing')
 
 

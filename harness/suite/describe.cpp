@@ -42,11 +42,23 @@ std::string describe_gate(const Gate& gate) {
   Row parts;
   if (gate.exact) parts.emplace_back("exact");
   if (gate.relative_l2) parts.push_back("relative L2 error up to " + spelt(*gate.relative_l2));
-  if (gate.elementwise) parts.push_back("elementwise, at rtol " + spelt(gate.elementwise->rtol));
+  if (gate.relative_l2 && gate.rounded) parts.back() += ", from the reference rounded to the result's dtype";
+  if (gate.elementwise) {
+    parts.push_back(spelt(100 * gate.elementwise->matched_ratio) + "% of elements within rtol " +
+                    spelt(gate.elementwise->rtol) + " and, in case 1, atol " + spelt(gate.elementwise->atol));
+  }
   for (const Measure& measure : gate.measures)
     parts.push_back(measure.name + " up to " + spelt(measure.limit));
   std::string text;
   for (const std::string& part : parts) text += (text.empty() ? "" : "; ") + part;
+  return text;
+}
+
+// What the shape and the gate's line do not tell.
+std::string remarks_on(const ArgumentSpec& spec) {
+  std::string text;
+  if (spec.strides != row_major_strides(spec.shape)) text += ", strides " + to_string(spec.strides);
+  if (spec.limit) text += ", relative L2 error up to " + spelt(*spec.limit);
   return text;
 }
 
@@ -55,7 +67,7 @@ Row describe_argument(const std::string& kind, const ArgumentSpec& spec) {
           spec.scalar
               ? "= " + (spec.dtype == DType::i64 ? std::to_string(static_cast<std::int64_t>(*spec.scalar))
                                                  : spelt(*spec.scalar))
-              : to_string(spec.shape)};
+              : to_string(spec.shape) + remarks_on(spec)};
 }
 
 }  // namespace
@@ -91,7 +103,8 @@ std::string describe_task(const Task& task) {
   std::istringstream instruction(read_text_file(task.folder / "instruction.md", 1));
   for (std::string line; std::getline(instruction, line);) {
     if (line.ends_with('\r')) line.pop_back();
-    if (!line.starts_with("<!--")) text += printable(line) + '\n';
+    const bool is_comment = line.starts_with("<!--") && line.find("-->") + 3 == line.size();
+    if (!is_comment) text += printable_lines(line) + '\n';
   }
   return text;
 }

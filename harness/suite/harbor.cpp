@@ -6,6 +6,8 @@
 #include "nearlight/error.hpp"
 #include "suite/scaffold.hpp"
 #include "suite/schema.hpp"
+#include "suite/task_files.hpp"
+#include "suite/toml_tree.hpp"
 #include "support/files.hpp"
 #include "task/catalog.hpp"
 
@@ -53,7 +55,7 @@ bool includes_only_the_kit(const fs::path& source) {
 }
 
 // The baseline's source, where that can be compiled alone; else a skeleton.
-void write_starter(const Task& task, const fs::path& app) {
+fs::path starter_of(const Task& task) {
   const bool is_widened = std::ranges::any_of(task.cases.front().outputs, [](const ArgumentSpec& output) {
     return output.widen && widened(output.dtype) != output.dtype;
   });
@@ -64,45 +66,56 @@ void write_starter(const Task& task, const fs::path& app) {
         continue;
       if (source.extension() == ".cu" ||
           read_file(source, 1).find("\nNEARLIGHT_EXPORT") != std::string::npos) {
-        return copy_to(source, app / ("solution" + source.extension().string()));
+        return source;
       }
     }
   }
-  copy_to(template_path("skeleton.cu"), app / "solution.cu");
+  return template_path("skeleton.cu");
 }
 
-// The solution goes where only Harbor's oracle sees it, and the rest to the agent and the verifier alike.
-void copy_code(const Task& task, const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(task.folder)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with("solution.")) {
-      copy_to(entry, folder / "solution" / name);
-    } else if (entry.is_regular_file() && !name.starts_with('.')) {
-      copy_to(entry, folder / "tests/task" / name);
-      copy_to(entry, folder / "environment/app/task" / name);
-    }
-  }
-  if (!fs::exists(task.folder / "solution.so") && !fs::exists(task.folder / "solution.cpu.so")) {
-    for (const char* stand_in : {"baseline.cpu.so", "reference.cpu.so"}) {
-      if (fs::exists(task.folder / stand_in))
-        return copy_to(task.folder / stand_in, folder / "solution/solution.cpu.so");
-    }
+// Harbor would run such a task, and every answer would earn 0.
+void refuse_unfit_environment(const fs::path& file, const std::string& contract) {
+  const TomlNode root = parse_toml_tree(contract, file.string());
+  const TomlNode* environment = root.find("environment");
+  const TomlNode* gpus = environment == nullptr ? nullptr : environment->find("gpus");
+  if (gpus == nullptr || gpus->text == "0")
+    throw InvalidArgument(file.string() + ": asks Harbor for no GPU; add `gpus = 1` under [environment]");
+  if (const TomlNode* image = environment->find("docker_image")) {
+    throw InvalidArgument(file.string() + ":" + std::to_string(image->line) +
+                          ": docker_image: Harbor would take this image in place of the exported one, which "
+                          "holds the verifier; remove the key");
   }
 }
 
 void export_task(const Task& task, const fs::path& folder) {
-  if (const auto problems = schema_problems(task.folder / "task.toml"); !problems.empty())
-    throw InvalidArgument(problems.front());
+  const fs::path file = task.folder / "task.toml";
+  if (const auto problems = schema_problems(file); !problems.empty()) throw InvalidArgument(problems.front());
+  const std::string contract = read_text_file(file, 1);
+  refuse_unfit_environment(file, contract);
   if (fs::exists(folder)) throw InvalidArgument("two tasks are named '" + short_name(task) + "'");
+  const Files shown = public_files(task);
+  const Files oracle = oracle_files(task);
+  const bool needs_pytorch =
+      shown.contains("reference.py") || oracle.contains("solution.py") || oracle.contains("solution.json");
+  const fs::path starter = starter_of(task);
+  const std::string answer = "solution" + starter.extension().string();
   std::string package_release = NEARLIGHT_CUDA_RELEASE;
   std::ranges::replace(package_release, '.', '-');
+  // The instruction comes last, so that nothing in it is taken for a marker.
   write_template("harbor", folder,
                  {{"CUDA", NEARLIGHT_CUDA_RELEASE},
                   {"CUDA_PACKAGES", package_release},
+                  {"PYTORCH", needs_pytorch ? read_file(template_path("pytorch.Dockerfile"), 1) : ""},
+                  {"STARTER", answer},
                   {"INSTRUCTION", read_text_file(task.folder / "instruction.md", 1)}});
-  write_file(folder / "task.toml", read_text_file(task.folder / "task.toml", 1));
-  copy_code(task, folder);
-  write_starter(task, folder / "environment/app");
+  write_file(folder / "task.toml", contract);
+  copy_to(starter, folder / "environment/app" / answer);
+  for (const auto& [name, source] : shown) {
+    copy_to(source, folder / "tests/task" / name);
+    copy_to(source, folder / "environment/app/task" / name);
+  }
+  for (const auto& [name, source] : oracle) copy_to(source, folder / "solution" / name);
+  if (oracle.empty()) fs::remove_all(folder / "solution");
 }
 
 }  // namespace

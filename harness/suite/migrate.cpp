@@ -54,8 +54,9 @@ std::optional<std::int64_t> parse_megabytes(std::string text) {
 // The text is parsed again after each edit, so that no step sees stale places, and the result is valid.
 class Editor {
  public:
-  Editor(fs::path file, std::string text)
+  Editor(fs::path file, std::string text, bool is_shared)
       : file_(std::move(file)),
+        is_shared_(is_shared),
         text_(std::move(text)),
         newline_(text_.find("\r\n") == std::string::npos ? "\n" : "\r\n"),
         root_(parse_toml_tree(text_, file_.string())) {}
@@ -63,16 +64,15 @@ class Editor {
   Migration migrate(const std::string& org) {
     const TomlNode* version = root_.find("schema_version");
     if (version == nullptr) version = root_.find("version");
-    if (version != nullptr) {
-      const auto number = parse_version(version->text);
-      if (!number) fail(*version, "expected a version such as \"1.0\"");
-      if (*number > std::pair{1U, 1U}) return {.newer_schema = version->text};
-    }
-    // Sizes go first, while the lines in messages are still those of the file.
-    convert_size("memory");
-    convert_size("storage");
-    add_name(org + "/" +
-             as_name_part(fs::weakly_canonical(fs::absolute(file_).parent_path()).filename().string()));
+    if (version != nullptr && is_newer(*version)) return {.newer_schema = version->text};
+    // Whatever is refused is refused before the first edit, so that messages have the file's own lines.
+    if (const TomlNode* legacy = root_.find("version"); legacy != nullptr && is_newer(*legacy))
+      fail(*legacy, "contradicts schema_version; a task's own version belongs under [task]");
+    const auto memory = read_size("memory");
+    const auto storage = read_size("storage");
+    set_name(org);
+    if (memory) convert_size("memory", *memory);
+    if (storage) convert_size("storage", *storage);
     set_version();
     if (!changes_.empty()) OutputFile(file_).write(text_);
     return {.changes = changes_};
@@ -81,6 +81,12 @@ class Editor {
  private:
   [[noreturn]] void fail(const TomlNode& node, const std::string& cause) const {
     throw InvalidArgument(file_.string() + ":" + std::to_string(node.line) + ": " + node.key + ": " + cause);
+  }
+
+  [[nodiscard]] bool is_newer(const TomlNode& version) const {
+    const auto number = parse_version(version.text);
+    if (!number) fail(version, "expected a schema's version, such as \"1.0\"");
+    return *number > std::pair{1U, 1U};
   }
 
   void replace(TextSpan span, const std::string& with) {
@@ -123,23 +129,30 @@ class Editor {
     replace({at, at}, added);
   }
 
-  void convert_size(const std::string& key) {
+  // In megabytes, as it is to be spelt.
+  [[nodiscard]] std::optional<std::string> read_size(const std::string& key) const {
     const TomlNode* environment = root_.find("environment");
     const TomlNode* size = environment == nullptr ? nullptr : environment->find(key);
-    if (size == nullptr) return;
+    if (size == nullptr) return std::nullopt;
     const auto megabytes = size->kind == Kind::text ? parse_megabytes(size->text) : std::nullopt;
     if (!megabytes)
       fail(*size, "expected a size of 1M or more with its unit, such as \"2G\" or \"512M\", but found '" +
                       size->text + "'");
-    const std::string value = std::to_string(*megabytes);
-    changes_.push_back(key + "_mb = " + value);
+    std::string value = std::to_string(*megabytes);
     const TomlNode* newer = environment->find(key + "_mb");
-    if (newer == nullptr) return rewrite(*size, key + "_mb", value);
-    std::string spelt = newer->text;
+    std::string spelt = newer == nullptr ? value : newer->text;
     std::erase(spelt, '_');
     if (spelt != value)
       fail(*size, "is " + value + " MB, but " + newer->key + " is " + newer->text + "; remove one of them");
-    remove(*size, environment->is_inline);
+    return value;
+  }
+
+  void convert_size(const std::string& key, const std::string& megabytes) {
+    const TomlNode& environment = *root_.find("environment");
+    changes_.push_back(key + "_mb = " + megabytes);
+    if (environment.find(key + "_mb") == nullptr)
+      return rewrite(*environment.find(key), key + "_mb", megabytes);
+    remove(*environment.find(key), environment.is_inline);
   }
 
   // The line of the first table header under `node`.
@@ -185,9 +198,27 @@ class Editor {
            (email.empty() ? "" : ", email = " + toml_string(email)) + " }]";
   }
 
+  void set_name(const std::string& org) {
+    const TomlNode* task = root_.find("task");
+    const TomlNode* name = task == nullptr ? nullptr : task->find("name");
+    if (name == nullptr) {
+      if (is_shared_) {
+        throw InvalidArgument(file_.string() +
+                              ": links make it the file of several tasks, and each needs a name of its own; "
+                              "replace the links with copies");
+      }
+      const fs::path folder = fs::weakly_canonical(fs::absolute(file_).parent_path());
+      return add_name(org + "/" + as_name_part(folder.filename().string()));
+    }
+    if (name->kind == Kind::text && is_task_name(name->text)) return;
+    if (name->kind != Kind::text || !is_name_part(name->text)) fail(*name, std::string(kExpectedName));
+    const std::string whole = toml_string(org + "/" + name->text);
+    changes_.push_back("name = " + whole);
+    replace(name->span, whole);
+  }
+
   void add_name(const std::string& name) {
     const TomlNode* task = root_.find("task");
-    if (task != nullptr && task->find("name") != nullptr) return;
     std::vector<std::string> lines{"name = " + toml_string(name)};
     changes_.push_back(lines.front());
     if (const auto line = authors(); line && (task == nullptr || task->find("authors") == nullptr))
@@ -230,33 +261,56 @@ class Editor {
   }
 
   fs::path file_;
+  bool is_shared_;
   std::string text_;
   std::string newline_;
   TomlNode root_;
   std::vector<std::string> changes_;
 };
 
+// What a task keeps in these is for its container, and a task.toml there is just data.
+bool is_material(const fs::path& folder) {
+  const fs::path name = folder.filename();
+  std::error_code ignored;
+  return (name == "environment" || name == "tests" || name == "solution" || name == "steps") &&
+         fs::exists(folder.parent_path() / "task.toml", ignored);
+}
+
+void search(const fs::path& folder, FoundTasks& found) {
+  std::error_code error;
+  std::error_code ignored;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name == "task.toml") {
+      found.files.push_back(*entry);
+    } else if (entry->is_directory(ignored) && !name.starts_with('.') && !is_material(*entry)) {
+      entry->is_symlink(ignored) ? found.links.push_back(*entry) : search(*entry, found);
+    }
+  }
+  if (error) found.failures.push_back("cannot search '" + folder.string() + "': " + error.message());
+}
+
 }  // namespace
 
-std::vector<fs::path> task_files_at(const fs::path& path) {
-  if (!fs::exists(path)) throw InvalidArgument("'" + path.string() + "' does not exist");
-  if (!fs::is_directory(path)) {
+FoundTasks task_files_at(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) throw InvalidArgument("'" + path.string() + "': " + error.message());
+  if (!fs::is_directory(status)) {
     // Other TOML files have a `version` too.
     if (path.filename() != "task.toml")
       throw InvalidArgument("'" + path.string() + "' is neither a task.toml nor a folder");
-    return {path};
+    return {.files = {path}};
   }
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
-    if (entry.path().filename() == "task.toml") files.push_back(entry.path());
-  }
-  if (files.empty()) throw InvalidArgument("there is no task.toml under '" + path.string() + "'");
-  std::sort(files.begin(), files.end());
-  return files;
+  FoundTasks found;
+  search(path, found);
+  std::sort(found.files.begin(), found.files.end());
+  return found;
 }
 
-Migration migrate_task_file(const fs::path& file, const std::string& org) {
-  return Editor(file, read_file(file, 1)).migrate(org);
+Migration migrate_task_file(const fs::path& file, const std::string& org, bool is_shared) {
+  return Editor(file, read_file(file, 1), is_shared).migrate(org);
 }
 
 }  // namespace nearlight::harness

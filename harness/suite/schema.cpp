@@ -10,7 +10,7 @@
 namespace nearlight::harness {
 namespace {
 
-enum class Type : std::uint8_t { table, tables, text, texts, amount, number, flag, anything };
+enum class Type : std::uint8_t { table, tables, text, texts, variables, amount, number, flag, anything };
 
 struct Key {
   std::string_view table;
@@ -42,7 +42,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"metadata", "capabilities", Type::texts},
     {"metadata", "kernel", Type::anything},
     {"verifier", "timeout_sec", Type::number},
-    {"verifier", "env", Type::anything},
+    {"verifier", "env", Type::variables},
     {"verifier", "user", Type::anything},
     {"verifier", "network_mode", Type::anything},
     {"verifier", "allowed_hosts", Type::anything},
@@ -53,7 +53,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"agent", "user", Type::anything},
     {"agent", "network_mode", Type::anything},
     {"agent", "allowed_hosts", Type::anything},
-    {"solution", "env", Type::anything},
+    {"solution", "env", Type::variables},
     {"environment", "build_timeout_sec", Type::number},
     {"environment", "docker_image", Type::text},
     {"environment", "cpus", Type::number},
@@ -62,7 +62,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"environment", "gpus", Type::amount},
     {"environment", "gpu_types", Type::texts},
     {"environment", "allow_internet", Type::flag},
-    {"environment", "env", Type::anything},
+    {"environment", "env", Type::variables},
     {"environment", "os", Type::anything},
     {"environment", "tpu", Type::anything},
     {"environment", "mcp_servers", Type::anything},
@@ -94,10 +94,10 @@ std::size_t edit_distance(std::string_view one, std::string_view other) {
 // Empty if the node has the type.
 std::string_view expectation(const TomlNode& node, Type type) {
   using Kind = TomlNode::Kind;
-  const auto is_list_of = [&](Kind kind) {
-    return node.kind == Kind::list &&
-           std::ranges::count(node.children, kind, &TomlNode::kind) == std::ssize(node.children);
+  const auto holds_only = [&](Kind kind) {
+    return std::ranges::count(node.children, kind, &TomlNode::kind) == std::ssize(node.children);
   };
+  const auto is_list_of = [&](Kind kind) { return node.kind == Kind::list && holds_only(kind); };
   const bool is_amount = node.kind == Kind::integer && !node.text.starts_with('-');
   switch (type) {
     case Type::table:
@@ -108,6 +108,8 @@ std::string_view expectation(const TomlNode& node, Type type) {
       return node.kind == Kind::text ? "" : "a string";
     case Type::texts:
       return is_list_of(Kind::text) ? "" : "an array of strings";
+    case Type::variables:
+      return node.kind == Kind::table && holds_only(Kind::text) ? "" : "a table of strings";
     case Type::amount:
       return is_amount ? "" : "a whole number, not negative";
     case Type::number:
@@ -122,7 +124,7 @@ std::string_view expectation(const TomlNode& node, Type type) {
 }
 
 // Empty if the key may stand there.
-std::string complaint_about_unknown(std::string_view table, const std::string& name) {
+std::string complaint_about_unknown(const TomlNode& parent, std::string_view table, const std::string& name) {
   if ((table.empty() && name == "version") ||
       (table == "environment" && (name == "memory" || name == "storage"))) {
     return "a key of the legacy schema; run `nearlight task migrate`";
@@ -132,7 +134,9 @@ std::string complaint_about_unknown(std::string_view table, const std::string& n
   const Key* nearest = nullptr;
   std::size_t least = std::min<std::size_t>(name.size() / 2, table == "metadata" ? 2 : 4) + 1;
   for (const Key& key : kKeys) {
-    const std::size_t distance = key.table == table ? edit_distance(name, key.name) : least;
+    // [metadata] is free, so `kernels` beside `kernel` is no slip.
+    const bool is_candidate = key.table == table && (table != "metadata" || parent.find(key.name) == nullptr);
+    const std::size_t distance = is_candidate ? edit_distance(name, key.name) : least;
     if (distance < least) nearest = &key;
     least = std::min(least, distance);
   }
@@ -154,7 +158,7 @@ struct SchemaCheck {
       const auto* const key = std::ranges::find_if(
           kKeys, [&](const Key& known) { return known.table == table && known.name == child.key; });
       if (key == kKeys.end()) {
-        if (const std::string complaint = complaint_about_unknown(table, child.key); !complaint.empty())
+        if (const std::string complaint = complaint_about_unknown(node, table, child.key); !complaint.empty())
           report(child, table, complaint);
       } else if (const std::string_view expected = expectation(child, key->type); !expected.empty()) {
         report(child, table, "expected " + std::string(expected));
@@ -172,13 +176,8 @@ struct SchemaCheck {
         if (item.find("name") == nullptr) report(item, key.name, "the key 'name' is missing");
       }
     }
-    if (key.table == "task" && key.name == "name") {
-      const std::size_t slash = node.text.find('/');
-      if (slash == std::string::npos || !is_name_part(node.text.substr(0, slash)) ||
-          !is_name_part(node.text.substr(slash + 1))) {
-        report(node, key.table, "expected \"org/name\", of letters, digits, '.', '_' and '-'");
-      }
-    }
+    if (key.table == "task" && key.name == "name" && !is_task_name(node.text))
+      report(node, key.table, std::string(kExpectedName));
   }
 };
 
@@ -199,6 +198,12 @@ std::string as_name_part(std::string_view text) {
 }
 
 bool is_name_part(std::string_view part) { return as_name_part(part) == part; }
+
+bool is_task_name(std::string_view name) {
+  const std::size_t slash = name.find('/');
+  return slash != std::string_view::npos && is_name_part(name.substr(0, slash)) &&
+         is_name_part(name.substr(slash + 1));
+}
 
 std::vector<std::string> schema_problems(const std::filesystem::path& file) {
   SchemaCheck check{file.string()};

@@ -11,6 +11,11 @@ namespace nearlight::harness {
 /// Whether Harbor takes `part` as either half of "org/name".
 bool is_name_part(std::string_view part);
 
+/// Whether Harbor takes `name` for a task's.
+bool is_task_name(std::string_view name);
+inline constexpr std::string_view kExpectedName =
+    R"(expected "org/name", of letters, digits, '.', '_' and '-')";
+
 /// `text` with what a name cannot hold turned into dashes.
 std::string as_name_part(std::string_view text);
 

@@ -21,6 +21,25 @@ AnyArray = TypeVar("AnyArray")
 
 _NAMES_IN_PYTHON = {"to": "out", "from": "source"}
 _NAME_IN_C = re.compile(r"(?<=: )(to|from)\b|(?<=like )to\b|(?<=overlap )from\b|(?<=to and )from\b")
+_UNKNOWN_TO_C = ("float8_", "float4_", "uint16", "uint32", "uint64")
+"""Dtypes that a copy moves as integers of their size."""
+
+
+def _take_payload(operation: str, name: str, value: object, *, is_written: bool = False) -> _arrays.Array:
+    given = _arrays.take_raw(operation, name, value)
+    if operation == "sum_rows" or not given.dtype.startswith(_UNKNOWN_TO_C):
+        return (_arrays.take_destination if is_written else _arrays.take_source)(operation, name, value)
+    array = given.readable()
+    if array.needs_grad:
+        raise ValueError(f"{operation}: {name} requires grad; detach it first")
+    if is_written and not (array is given and array.writable):
+        raise ValueError(f"{operation}: {name} must be writable, and not a byte-swapped or misaligned view")
+    return array
+
+
+def _dltensor(array: _arrays.Array) -> Any:
+    dtype = array.dtype if array.dtype in _arrays.DLPACK_TYPES else f"int{8 * array.itemsize}"
+    return _arrays.dltensor(array.address, array.cuda_index, dtype, array.shape, array.strides)
 
 
 class _Call:
@@ -29,7 +48,7 @@ class _Call:
     def __init__(self, operation: str, leader_name: str, leader: object) -> None:
         self.operation = operation
         self._leader_name = leader_name
-        self.leader = _arrays.take_source(operation, leader_name, leader)
+        self.leader = _take_payload(operation, leader_name, leader)
 
     def _alike(self, name: str, array: _arrays.Array) -> _arrays.Array:
         _arrays.require_alike(self.operation, name, array, self._leader_name, self.leader, any_dtype=True)
@@ -44,19 +63,20 @@ class _Call:
     def written(self, name: str, value: object) -> _arrays.Array:
         return self._alike(name, _arrays.take_destination(self.operation, name, value))
 
-    def result(self, out: object, shape: Sequence[int]) -> _arrays.Array:
-        if out is None:
-            return self.leader.empty(shape)
-        array = self.written("out", out)
-        _arrays.require_alike(self.operation, "out", array, self._leader_name, self.leader)
+    def payload(self, name: str, value: object, *, is_written: bool = False) -> _arrays.Array:
+        array = _take_payload(self.operation, name, value, is_written=is_written)
+        _arrays.require_alike(self.operation, name, array, self._leader_name, self.leader)
         return array
+
+    def result(self, out: object, shape: Sequence[int]) -> _arrays.Array:
+        return self.leader.empty(shape) if out is None else self.payload("out", out, is_written=True)
 
     def run(self, out: _arrays.Array, *arguments: Any) -> None:
         options = _library.make_options(self.operation, "accurate", self.leader.cpu_threads)
         function = getattr(_library.load(), f"nearlight_{self.operation}")
         try:
             _library.check(
-                function(out.dltensor(), *arguments, ctypes.byref(options), ctypes.c_void_p(out.stream()))
+                function(_dltensor(out), *arguments, ctypes.byref(options), ctypes.c_void_p(out.stream()))
             )
         except ValueError as error:
             raise ValueError(_NAME_IN_C.sub(lambda name: _NAMES_IN_PYTHON[name[0]], str(error))) from None
@@ -69,7 +89,7 @@ class _Call:
         report = self.leader.empty((1,), "int64") if fault is None else self.written("fault", fault)
         if fault is None:
             runtime.fill(report.native, 0)
-        self.run(out, *(array and array.dltensor() for array in (self.leader, *arrays, report)))
+        self.run(out, *(array and _dltensor(array) for array in (self.leader, *arrays, report)))
         report.mark_written()
         found = 0 if fault is not None else _read_integers(report.native)[0]
         return found - 1 if found else None
@@ -146,14 +166,14 @@ def concatenate(pieces: Sequence[AnyArray], axis: int = 0, *, out: AnyArray | No
     if len(pieces) == 0:
         raise ValueError("concatenate: pieces must not be empty")
     call = _Call("concatenate", "pieces[0]", pieces[0])
-    arrays = [call.read(f"pieces[{index}]", piece) for index, piece in enumerate(pieces)]
+    arrays = [call.payload(f"pieces[{index}]", piece) for index, piece in enumerate(pieces)]
     shape, axis = list(call.leader.shape), operator.index(axis)
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"concatenate: axis must name one of the {len(shape)} axes, but is {axis}")
     axis %= len(shape)
     shape[axis] = sum(array.shape[axis] for array in arrays if len(array.shape) > axis)
     result = call.result(out, shape)
-    tensors = [array.dltensor() for array in arrays]
+    tensors = [_dltensor(array) for array in arrays]
     addresses = (ctypes.c_void_p * len(tensors))(*map(ctypes.addressof, tensors))
     call.run(result, addresses, ctypes.c_size_t(len(tensors)), ctypes.c_int64(axis))
     native: AnyArray = result.native

@@ -37,6 +37,11 @@ void fill(const Call& call, int number, Kind kind, Index bound, int sequence, In
   if (tensor.elements() == 0) return;
   require(bound >= (kind == Kind::ones ? 0 : 1) && bound <= kLargestBound, number,
           "its bound is out of range");
+  // A value that its dtype cannot hold would wrap, and a bool would be neither true nor false.
+  const bool is_bounded = kind == Kind::uniform || kind == Kind::skewed || kind == Kind::distinct;
+  require(!is_bounded || dtype == DType::i32 || bound <= (dtype == DType::u8 ? 256 : 2), number,
+          "its dtype cannot hold the values up to its bound");
+  require(dtype != DType::boolean || is_bounded || kind == Kind::ones, number, "it must be int32 or uint8");
   const Fill work{
       kind,  tensor.data, static_cast<int>(size_of(dtype)), tensor.elements(), random_for(call, sequence),
       bound, first};

@@ -290,6 +290,20 @@ TEST_P(Movement, NothingLowersAFault) {
   EXPECT_EQ(value_of(fault), 5);
 }
 
+TEST_P(Movement, AFaultMustNotLieInWhatIsRead) {
+  const Mirror from = array(DType::f32, {2, 4});
+  const Mirror to = array(DType::f32, {2, 4});
+  const Mirror padded = array(DType::f32, {1, 2, 4});
+  const Mirror weights = array(DType::f32, {2, 1}, false);
+  const Mirror rows = integers({0, 2}, {2}, DType::i64);
+  const TensorView fault = TensorView::row_major(rows.view.data, DType::i64, device(), {1});
+  const TensorView terms = TensorView::row_major(rows.view.data, DType::i64, device(), {2, 1});
+  const auto is_refused = refuses("fault must not overlap another argument");
+  EXPECT_THAT([&] { copy_rows(to.view, from.view, {.from = rows.view}, fault); }, is_refused);
+  EXPECT_THAT([&] { copy_segments(padded.view, from.view, {.from = rows.view}, fault); }, is_refused);
+  EXPECT_THAT([&] { sum_rows(to.view, from.view, terms, weights.view, fault); }, is_refused);
+}
+
 TEST_P(Movement, NamesABadArgument) {
   const Mirror a = array(DType::f32, {3, 4}, false);
   const Mirror b = array(DType::f32, {3, 4}, false);

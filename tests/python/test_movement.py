@@ -25,6 +25,22 @@ def test_rows_are_gathered_scattered_and_moved_in_place(device):
     assert torch.equal(table, expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.uint16, torch.uint64])
+def test_copies_take_dtypes_that_the_library_cannot_compute_with(device, dtype):
+    bits = torch.arange(96, dtype=torch.uint8, device=device).reshape(4, 24)
+    table, rows = bits.view(dtype), torch.tensor([3, 0], device=device)
+    picked = movement.copy_rows(table, from_rows=rows)
+    assert picked.dtype == dtype
+    assert torch.equal(picked.view(torch.uint8), bits[rows])
+    movement.copy_segments(table, from_offsets=rows.flip(0), out=picked[None])
+    assert torch.equal(picked.view(torch.uint8), bits[:2])
+    assert torch.equal(movement.concatenate([table, table], 1).view(torch.uint8), bits.repeat(1, 2))
+    with pytest.raises(TypeError, match=r"pieces\[1\] must be \w+ like pieces\[0\], but is int8"):
+        movement.concatenate([table, bits.view(torch.int8)])
+    with pytest.raises(TypeError, match="source must be one of"):
+        movement.sum_rows(table, rows[None], torch.ones(1, 2, device=device))
+
+
 def test_padding_and_packing_undo_each_other(device):
     packed = randn(7, 5, device=device)
     offsets = torch.tensor([0, 3, 3, 7], device=device)
@@ -100,3 +116,7 @@ def test_bad_arguments_are_named():
         movement.concatenate([table, table[:, :2]])
     with pytest.raises(ValueError, match="weights must be float32"):
         movement.sum_rows(table, rows[None], torch.ones(1, 2, dtype=torch.float64))
+    with pytest.raises(ValueError, match="source must be float16, bfloat16 or float32, but is float64"):
+        movement.sum_rows(table.double(), rows[None], torch.ones(1, 2))
+    with pytest.raises(ValueError, match="out must be writable"):
+        movement.concatenate([np.ones(2, np.uint16)], out=np.frombuffer(bytes(4), np.uint16))

@@ -9,10 +9,12 @@ INSTALLED = library_path().parent / "nearlight" / "tasks"
 FOLDERS = sorted(file.parent.relative_to(ROOT / "tasks") for file in ROOT.glob("tasks/*/*/task.toml"))
 
 
-def nearlight(*arguments, gpus=False):
+def nearlight(*arguments, gpus=False, cwd="/", **options):
     environment = os.environ | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
     command = [library_path().parent.parent / "bin" / "nearlight", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd="/", check=False)
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment, cwd=cwd, check=False, **options
+    )
 
 
 def copy_of(task, folder, *edits):

@@ -23,6 +23,29 @@ def test_show_prints_the_contract_and_the_instruction():
     assert "# Row scatter" in lines
 
 
+def test_show_leaves_out_nothing_that_a_solution_must_meet(tmp_path):
+    folder = copy_of(
+        "layout/transpose",
+        tmp_path / "task",
+        ("widen = false", "order = [1, 0], limit = 1e-4"),
+        (
+            GATE,
+            'gate = [{ kind = "relative_l2", limit = 1 }, { kind = "elementwise", atol = 0.5, rtol = 0 }]',
+        ),
+    )
+    (folder / "instruction.md").write_text("<!-- hidden -->\n<!-- why --> Shown.\n\tcode\n")
+    shown = nearlight("task", "show", folder).stdout
+    assert "strides [1, 28672], relative L2 error up to 0.0001" in shown
+    assert "atol 0.5" in shown
+    assert shown.endswith("\n\n<!-- why --> Shown.\n\tcode\n")
+
+
+def test_a_folder_comes_before_an_installed_task_of_its_name(tmp_path):
+    copy_of("sort/histogram", tmp_path / "roll")
+    assert "nearlight/histogram" in nearlight("task", "show", "roll", cwd=tmp_path).stdout
+    assert "nearlight/roll" in nearlight("task", "show", "nearlight/roll", cwd=tmp_path).stdout
+
+
 def test_show_keeps_a_task_from_commanding_the_terminal(tmp_path):
     folder = copy_of("sort/histogram", tmp_path / "task", ("Count how", r"\u001b[2J"))
     (folder / "instruction.md").write_text("\x1b]0;title\x07")
@@ -63,6 +86,7 @@ def test_new_overwrites_nothing(tmp_path):
         ("layout/roll", "capabilities", "capabilites", "did you mean 'capabilities'?"),
         ("layout/roll", "bytes =", "btyes =", "btyes: unknown key"),
         ("layout/roll", "gpus = 1", 'gpus = "1"', "environment.gpus: expected a whole number"),
+        ("layout/roll", "gpus = 1", "env = { THREADS = 8 }", "environment.env: expected a table of strings"),
         ("layout/roll", "gpus = 1", 'cap_add = ["SYS_ADMIN"]', "Harbor ignores it"),
         ("layout/roll", "memory_mb = 32768", 'memory = "2G"', "run `nearlight task migrate`"),
         ("layout/roll", "nearlight/roll", "near light/roll", 'task.name: expected "org/name"'),
@@ -115,3 +139,24 @@ def test_check_takes_a_task_in_python(tmp_path):
     done = nearlight("task", "check", folder)
     assert done.returncode == 0, done.stdout
     assert "2 cases; the gate rejects zeros, the mean, a narrowed payload" in done.stdout
+
+
+def test_check_takes_a_folder_of_tasks_and_goes_on_after_a_broken_one(tmp_path):
+    copy_of("sort/histogram", tmp_path / "a", ("[task]", "[task"))
+    copy_of("sort/histogram", tmp_path / "b", ("[metadata]", '[metadata]\nkernels = ["free", "text"]'))
+    done = nearlight("task", "check", tmp_path)
+    assert done.returncode == 1
+    assert f"FAIL  {tmp_path / 'a'}" in done.stdout
+    assert f"pass  {tmp_path / 'b'}" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("task", "old", "new", "problem"),
+    [
+        ("sort/histogram", '"uint8"', '"bool"', "its dtype cannot hold the values up to its bound"),
+        ("indexing/row-scatter", '"int32"', '"uint8"', "its dtype cannot hold the values up to its bound"),
+        ("sort/radix-sort", '"keys", dtype = "int32"', '"keys", dtype = "bool"', "it must be int32 or uint8"),
+    ],
+)
+def test_a_draw_that_its_dtype_cannot_hold_is_refused(tmp_path, task, old, new, problem):
+    assert problem in nearlight("task", "check", copy_of(task, tmp_path / "task", (old, new))).stdout

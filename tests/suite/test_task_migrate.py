@@ -1,5 +1,8 @@
 """`nearlight task migrate`."""
 
+import ctypes
+import os
+
 import pytest
 from task_command import nearlight
 
@@ -105,6 +108,7 @@ def test_a_key_is_found_however_it_is_written(file, before, after):
             '[task] # it\ndescription = "d"\n',
             'schema_version = "1.1"\n\n[task] # it\nname = "local/my-task"\ndescription = "d"\n',
         ),
+        ("[task]\nname = 'mine' # it\n", 'schema_version = "1.1"\n\n[task]\nname = "local/mine" # it\n'),
         (
             'version = "1"\nsource = """\n[x]\n#"""\n[[steps]]\n',
             'schema_version = "1.1"\nsource = """\n[x]\n#"""\n[task]\nname = "local/my-task"\n\n[[steps]]\n',
@@ -128,8 +132,12 @@ def test_a_newer_schema_is_left_alone(file, version):
         ("[environment]\nmemory = 2048", ":2: memory: expected a size of 1M or more with its unit"),
         ('[environment]\nmemory = "-2G"', ":2: memory: expected a size"),
         ('[environment]\nmemory = "2G"\nmemory_mb = 1024', "is 2048 MB, but memory_mb is 1024"),
-        ('version = "new"', ":1: version: expected a version"),
+        ('version = "new"', ":1: version: expected a schema's version"),
+        ('schema_version = "1.1"\nversion = "2.3"', ":2: version: contradicts schema_version"),
+        ('[environment]\nmemory = "1G"\nmemory_mb = 1024\nstorage = "x"', ":4: storage: expected a size"),
+        ('[task]\nname = "My task"', ':2: name: expected "org/name"'),
         ('task = "x"', ":1: task: has no name"),
+        pytest.param("a." * 200_000 + "a = 1", "over 512 dots", id="endless key"),
         ("[environment", "task.toml:1: "),
     ],
 )
@@ -153,3 +161,51 @@ def test_other_files_are_refused(tmp_path):
         in nearlight("task", "migrate", tmp_path / "pyproject.toml").stderr
     )
     assert "there is no task.toml under" in nearlight("task", "migrate", tmp_path).stderr
+
+
+def legacy_files(root, *folders):
+    for folder in folders:
+        (root / folder).mkdir(parents=True)
+        (root / folder / "task.toml").write_text('version = "1.0"\n')
+    return [root / folder / "task.toml" for folder in folders]
+
+
+def test_only_tasks_are_migrated(tmp_path):
+    files = legacy_files(tmp_path, "set/a", "set/tests", "set/a/environment/app", "set/.venv/b", "outside/c")
+    (tmp_path / "set/link").symlink_to(tmp_path / "outside")
+    done = nearlight("task", "migrate", tmp_path / "set")
+    assert done.returncode == 0
+    assert ["schema_version" in file.read_text() for file in files] == [True, True, False, False, False]
+    assert "set/link: a link to a folder" in done.stdout
+    assert 'name = "local/c"' in nearlight("task", "migrate", tmp_path / "set/link").stdout
+
+
+def test_a_link_stays_a_link_and_tasks_do_not_share_a_name(tmp_path):
+    real, link = legacy_files(tmp_path, "a", "b")
+    link.unlink()
+    link.symlink_to(real)
+    done = nearlight("task", "migrate", tmp_path)
+    assert (done.returncode, real.read_text()) == (2, 'version = "1.0"\n')
+    assert "each needs a name of its own" in done.stderr
+    assert nearlight("task", "migrate", link).returncode == 0
+    assert link.is_symlink()
+    assert "schema_version" in real.read_text()
+
+
+def heed_permissions():
+    """Takes from root, for the next program, CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH."""
+    drop_capability = 24
+    for capability in (1, 2) if os.geteuid() == 0 else ():
+        ctypes.CDLL(None).prctl(drop_capability, capability, 0, 0, 0)
+
+
+def test_what_may_not_be_read_or_written_does_not_stop_the_rest(tmp_path):
+    files = legacy_files(tmp_path, "closed", "frozen", "open", "read-only")
+    files[0].parent.chmod(0o000)
+    files[1].parent.chmod(0o555)
+    files[3].chmod(0o444)
+    done = nearlight("task", "migrate", tmp_path, preexec_fn=heed_permissions)
+    for file in files:
+        file.parent.chmod(0o755)
+    assert (done.returncode, done.stderr.count("Permission denied")) == (2, 3)
+    assert ["schema_version" in file.read_text() for file in files] == [False, False, True, False]

@@ -97,3 +97,18 @@ def test_a_change_to_the_shared_text_makes_tasks_stale(tmp_path):
     assert script("tools/generate_tasks.py", "--root", tmp_path).returncode == 0
     assert instruction.read_text() == before + "One more rule.\n"
     assert script("tools/generate_tasks.py", "--root", tmp_path, "--check").returncode == 0
+
+
+def test_the_generator_keeps_what_a_task_says_for_itself(tmp_path):
+    for folder in ("tasks/shared", "tasks/sort", "harness/suite/templates/new", "docs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    contract = tmp_path / "tasks/sort/histogram/task.toml"
+    text = contract.read_text().replace('["SYS_ADMIN"]', '[\n  "IPC_LOCK",\n  "SYS_ADMIN",\n]')
+    text = text.replace('byte value occurs"', r'\"byte\" occurs" # not "word"')
+    contract.write_text(text)
+    assert script("tools/generate_tasks.py", "--root", tmp_path).returncode == 0
+    assert contract.read_text() == text
+    assert '| Count how often each "byte" occurs |' in (tmp_path / "docs/suite.md").read_text()
+
+    contract.write_text(text.replace('"SYS_ADMIN",', ""))
+    assert 'add "SYS_ADMIN"' in script("tools/generate_tasks.py", "--root", tmp_path).stderr

@@ -1,4 +1,5 @@
 // Checks the arguments of the row movements, and hands them to a back end.
+#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -139,9 +140,14 @@ movement::Indices check_indices(const ArgumentChecker& check, const TensorView& 
   return {check.row_major(name, indices, indices.dtype, shape), indices.dtype == DType::i64};
 }
 
-std::int64_t* check_fault(const ArgumentChecker& check, const TensorView& to, const TensorView& fault) {
+// `others` are the call's remaining tensors, which a report must not change either.
+std::int64_t* check_fault(const ArgumentChecker& check, const TensorView& to, const TensorView& fault,
+                          std::initializer_list<std::optional<TensorView>> others) {
   void* const data = check.row_major("fault", fault, DType::i64, fault.rank() == 0 ? Dims{} : Dims{1});
   check.apart("to", to, "fault", fault);
+  for (const std::optional<TensorView>& other : others) {
+    if (other) check.apart("fault", fault, "another argument", *other);
+  }
   return static_cast<std::int64_t*>(data);
 }
 
@@ -256,7 +262,7 @@ void copy_rows(const TensorView& to, const TensorView& from, const Sides& rows, 
   }
   // With both lists, rows may move within one tensor.
   if (!rows.to || !rows.from) check.apart("to", to, "from", from);
-  problem.fault = check_fault(check, to, fault);
+  problem.fault = check_fault(check, to, fault, {from, rows.to, rows.from});
   run(to.device, problem.count > 0 && problem.fan_out > 0 && pair.shape.runs > 0, problem, stream);
 }
 
@@ -277,7 +283,7 @@ void copy_segments(const TensorView& to, const TensorView& from, const Sides& of
       .from = check_segments(check, to, "from", from, pair.from, offsets.from, segments),
       .shape = pair.shape,
       .segments = segments,
-      .fault = check_fault(check, to, fault)};
+      .fault = check_fault(check, to, fault, {from, offsets.to, offsets.from})};
   run(to.device, segments > 0 && pair.shape.runs > 0, problem, stream);
 }
 
@@ -318,7 +324,8 @@ void sum_rows(const TensorView& to, const TensorView& from, const TensorView& ro
               const TensorView& fault, StreamView stream) {
   const ArgumentChecker check("sum_rows", "to", to, Pointers::required);
   if (to.dtype != DType::f16 && to.dtype != DType::bf16 && to.dtype != DType::f32) {
-    check.fail("to", "must be float16, bfloat16 or float32, but is " + std::string(name_of(to.dtype)));
+    check.fail(from.dtype == to.dtype ? "from" : "to",
+               "must be float16, bfloat16 or float32, but is " + std::string(name_of(to.dtype)));
   }
   const RowPair pair = check_rows(check, to, 1, from, 1);
   if (pair.shape.runs > 1 && pair.to.count > 0) {
@@ -335,7 +342,7 @@ void sum_rows(const TensorView& to, const TensorView& from, const TensorView& ro
                                  .rows = check_indices(check, to, "rows", rows, rows.shape),
                                  .weights = check.floats("weights", weights, rows.shape),
                                  .terms = rows.shape[1],
-                                 .fault = check_fault(check, to, fault)};
+                                 .fault = check_fault(check, to, fault, {from, rows, weights})};
   check.apart("to", to, "weights", weights);
   run(to.device, to.elements() > 0, problem, stream);
 }

@@ -5,7 +5,7 @@ RUN apt-get update \
       g++ libgomp1 libopenblas0-pthread python3 cuda-nsight-compute-@CUDA_PACKAGES@ cuda-nsight-systems-@CUDA_PACKAGES@ \
  && rm -rf /var/lib/apt/lists/*
 
-COPY nearlight /opt/nearlight
+@PYTORCH@COPY nearlight /opt/nearlight
 COPY app /app
 
 # Without a GPU the verifier must fail, and not judge on the CPU.

@@ -3,5 +3,5 @@
 set -euo pipefail
 app=${NEARLIGHT_APP:-/app}
 mkdir -p "$app"
-rm -f "$app/solution.cu" "$app/solution.cpp"
-cp "$(dirname "$0")"/solution.* "$app/"
+rm -f "$app"/solution.{cu,cpp,c,py,json,cpu.so,cuda.so}
+find "$(dirname "$0")" -mindepth 1 -maxdepth 1 ! -name solve.sh -exec cp -R -t "$app" {} +

@@ -20,9 +20,11 @@ for candidate in /opt/nearlight/bin/nearlight "$here/../environment/nearlight/bi
   if [[ -x $candidate ]]; then program=$candidate; fi
 done
 
+# Only solve.sh leaves a module named after the device. The solution.so of an earlier build is not the answer.
+names=(solution.cuda.so solution.{cu,cpp,c,py,json})
+if [[ $device == cpu ]]; then names=(solution.cpu.so solution.{cpp,c,py,json,cu}); fi
 solution=
-for name in "solution.${device%%:*}.so" solution.so solution.cu solution.cpp solution.c solution.py; do
-  if [[ $name == *.cu && $device == cpu && -f $app/solution.cpp ]]; then continue; fi
+for name in "${names[@]}"; do
   if [[ -z $solution && -f $app/$name ]]; then solution=$app/$name; fi
 done
 if [[ -z $solution ]]; then
@@ -37,10 +39,11 @@ reward=$(python3 -I - "$logs/evaluation.json" <<'PYTHON'
 import json, sys
 
 with open(sys.argv[1], encoding="utf-8") as file:
-    summary = json.load(file)["summary"]
-score = summary["mean_sol_score"]
-if score is None:
-    score = 0 if summary["timed"] else 1
-print(min(max(score, 0), 1))
+    evaluation = json.load(file)
+score = evaluation["summary"]["mean_sol_score"]
+if score is None:  # without a baseline, the share of the hardware's limit
+    shares = [min(case["share_of_bound"], 1) for case in evaluation["cases"] if case["time_us"]]
+    score = sum(shares) / len(shares) if shares else 1
+print(min(max(score, 0.01), 1))
 PYTHON
 ) && write_reward "$reward"

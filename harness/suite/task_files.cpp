@@ -1,0 +1,89 @@
+#include "suite/task_files.hpp"
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "nearlight/error.hpp"
+#include "solution/local_sources.hpp"
+#include "solution/task_code.hpp"
+
+namespace nearlight::harness {
+namespace {
+
+namespace fs = std::filesystem;
+
+void add_included(Files& files, const fs::path& file, const fs::path& folder,
+                  std::span<const SourceFile> sources) {
+  for (const SourceFile& source : sources) {
+    const fs::path path(source.path);
+    if (path.is_absolute() || *path.begin() == "..") {
+      throw InvalidArgument(file.string() + ": needs '" + source.path +
+                            "', which lies outside the task's folder; move it there");
+    }
+    if (path != file.filename() && fs::exists(folder / path)) files.emplace(path, folder / path);
+  }
+}
+
+Files included_by(const fs::path& file) {
+  const fs::path ending = file.extension();
+  const bool is_compiled = ending == ".cu" || ending == ".cpp" || ending == ".c";
+  if (!is_compiled && ending != ".py" && file.filename() != "solution.json") return {};
+  Files files;
+  const std::vector<SourceFile> near = read_solution(file).info.sources;
+  add_included(files, file, file.parent_path(), near);
+  if (!is_compiled) return files;
+  // The compiler also looks two folders up, for "family/shared.hpp".
+  const fs::path root = file.parent_path() / "../..";
+  for (const SourceFile& source : near) {
+    std::vector<SourceFile> far = local_sources(root / file.filename(), source.content);
+    std::erase_if(far, [](const SourceFile& found) { return found.path.starts_with("../"); });
+    add_included(files, file, root, far);
+  }
+  return files;
+}
+
+std::optional<Solution> solution_if_any(const Task& task, Device device) {
+  try {
+    return own_solution(task, device);
+  } catch (const InvalidArgument&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Files public_files(const Task& task) {
+  Files files;
+  Files of_roles;
+  Files of_solutions;
+  for (const fs::directory_entry& entry : fs::directory_iterator(task.folder)) {
+    const std::string name = entry.path().filename();
+    if (!entry.is_regular_file() || name.starts_with('.')) continue;
+    const fs::path role = entry.path().stem();
+    if (role == "solution") of_solutions.merge(included_by(entry));
+    if (role == "inputs" || role == "reference" || role == "check" || role == "baseline")
+      of_roles.merge(included_by(entry));
+    if (!name.starts_with("solution")) files.emplace(name, entry);
+  }
+  std::erase_if(files, [&](const auto& file) { return of_solutions.contains(file.first); });
+  files.merge(of_roles);
+  return files;
+}
+
+Files oracle_files(const Task& task) {
+  Files files;
+  for (const Device device : {Device::cpu(), Device::cuda()}) {
+    const std::optional<Solution> solution = solution_if_any(task, device);
+    if (!solution) continue;
+    const fs::path file = solution->file.empty() ? task.folder / "solution.json" : solution->file;
+    std::string name = "solution";
+    if (solution->kind == Solution::Kind::module) name += device.is_cuda() ? ".cuda" : ".cpu";
+    files[name + file.extension().string()] = file;
+    files.merge(included_by(file));
+  }
+  return files;
+}
+
+}  // namespace nearlight::harness
