@@ -43,7 +43,7 @@ lint:
 
 # make tidy FILES="src/core tests/core/tensor_test.cpp" checks only those.
 tidy:
-	@$(SETUP) build gtest lint
+	@$(SETUP) build gtest pytest lint
 	@$(CONFIGURE) -DNEARLIGHT_BUILD_TESTS=ON $(CMAKE_FLAGS)
 	$(WITH_TOOLS) python tools/tidy.py --build "$(BUILD)" --jobs $(JOBS) $(FILES)
 

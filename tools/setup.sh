@@ -71,7 +71,7 @@ for purpose in "$@"; do
       ;;
     gtest) install_packages libgtest-dev libgmock-dev ;;
     pytest)
-      install_packages chromium:chromium
+      install_packages chromium:chromium python3-dev
       install_requirements pytest
       has_torch || install_requirements torch
       install_requirements models "$(torch_pin)"

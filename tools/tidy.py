@@ -1,12 +1,14 @@
 """Runs clang-tidy on a configured build's C, C++ and CUDA sources, or on those under the given paths."""
 
 import argparse
+import importlib.util
 import json
 import os
 import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -43,6 +45,20 @@ def cuda_flags(nvcc: str) -> list[str]:
     ]
 
 
+def leaderboard_entries(built: list[dict[str, str]]) -> list[dict[str, str]]:
+    """PyTorch builds tools/leaderboard/, so CMake's list lacks it."""
+    torch = importlib.util.find_spec("torch")
+    if torch is None or torch.origin is None:
+        sys.exit("PyTorch is not installed, and tools/leaderboard/ needs its headers; run make lint")
+    model = next(entry for entry in built if entry["file"].endswith("src/ops/convnext/variants.cpp"))
+    headers = (str(Path(torch.origin).parent / "include"), sysconfig.get_path("include"))
+    flags = ["-DTORCH_EXTENSION_NAME=solution", *(f"-isystem={folder}" for folder in headers)]
+    return [
+        model | {"file": str(file), "command": f"{model['command']} {shlex.join(flags)}"}
+        for file in sorted((ROOT / "tools/leaderboard").glob("*.cpp"))
+    ]
+
+
 def tidy(entry: dict[str, str]) -> bool:
     compiler, *words = shlex.split(entry["command"])
     flags = preprocessor_flags(words, Path(entry["directory"]))
@@ -68,7 +84,8 @@ def main() -> int:
     database = arguments.build / "compile_commands.json"
     if not database.is_file():
         parser.error(f"{database} does not exist; configure the build first")
-    built = {Path(entry["file"]).resolve(): entry for entry in json.loads(database.read_text())}
+    entries = json.loads(database.read_text())
+    built = {Path(entry["file"]).resolve(): entry for entry in entries + leaderboard_entries(entries)}
     chosen = {} if arguments.paths else built
     for path in arguments.paths:
         found = {file: entry for file, entry in built.items() if file.is_relative_to(path.resolve())}

@@ -9,6 +9,10 @@
 
 #include "runtime/cuda_status.hpp"
 
+#ifndef NEARLIGHT_CUDA_LIBRARY_DIR
+#define NEARLIGHT_CUDA_LIBRARY_DIR "/usr/local/cuda/lib64"
+#endif
+
 namespace nearlight::cuda {
 namespace {
 
