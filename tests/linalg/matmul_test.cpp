@@ -129,19 +129,38 @@ TEST_P(SmallMatmul, AnEmptyBatch) {
 
 TEST_P(SmallMatmul, NoDepthLeavesBetaTimesC) {
   for (const Form form : kForms) {
-    expect_right(plain({{5, 0, 7}, {5, 0, 7}}, form));
-    expect_right(with_alpha_and_beta(plain({{5, 0, 7}, {5, 0, 7}}, form)));
+    for (const Extents extents : {Extents{5, 0, 7}, {40, 0, 33}}) {
+      expect_right(plain({extents, extents}, form));
+      expect_right(with_alpha_and_beta(plain({extents, extents}, form)));
+    }
   }
 }
 
 TEST_P(SmallMatmul, AlphaZeroLeavesBetaTimesC) {
-  for (const std::int64_t extent : {2, 5, 40}) expect_inputs_unread_at_alpha_zero(extent);
+  for (const std::int64_t extent : {2, 5, 20, 40}) expect_inputs_unread_at_alpha_zero(extent);
 }
 
 TEST_P(SmallMatmul, ADepthOver128) {
   expect_right(with_alpha_and_beta(plain({{9, 700, 5}, {40, 129, 33}}, Form::plan)));
 }
-TEST_P(SmallMatmul, EveryOp) { expect_every_op_right({11, 18, 6}); }
+
+TEST_P(SmallMatmul, EveryOp) {
+  for (const Extents extents : {Extents{7, 5, 3}, {11, 18, 6}, {35, 37, 18}, {34, 51, 67}})
+    expect_every_op_right(extents);
+}
+
+TEST_P(SmallMatmul, EveryLayoutOfEachOperand) {
+  for (const Extents extents : {Extents{6, 7, 8}, {19, 70, 33}, {66, 70, 35}}) {
+    for (std::size_t turn = 0; turn < kLayouts.size() * kLayouts.size(); ++turn) {
+      ProductCase products = plain(std::vector(3, extents), Form::equal);
+      const std::size_t a = turn / kLayouts.size();
+      const std::size_t b = turn % kLayouts.size();
+      products.layouts = {kLayouts[a], kLayouts[b], kLayouts[(a + b) % kLayouts.size()]};
+      expect_right(products);
+    }
+  }
+}
+
 TEST_P(SmallMatmul, RandomBatches) { expect_random_batches_right(60, 1, {4, 9, 20, 70}); }
 
 TEST_P(SmallMatmul, Broadcasts) {

@@ -25,6 +25,13 @@ __device__ inline void copy_async_4(std::uint32_t to, const void* from, bool val
                : "memory");
 }
 
+/// The same for 8 bytes, through L1.
+__device__ inline void copy_async_8(std::uint32_t to, const void* from, bool valid) {
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 8, %2;" ::"r"(to), "l"(from),
+               "r"(valid ? 8 : 0)
+               : "memory");
+}
+
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `Pending` of this thread's committed groups are in flight.

@@ -5,6 +5,13 @@
 
 namespace nearlight::ptx {
 
+/// sum += a·b, for the upper eight rows alone.
+__device__ inline void multiply_add(double (&sum)[2], double a, double b) {
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+d"(sum[0]), "+d"(sum[1])
+               : "d"(a), "d"(b));
+}
+
 /// sum += a·b.
 __device__ inline void multiply_add(double (&sum)[4], double a_upper, double a_lower, double b) {
 #if __CUDA_ARCH__ >= 900

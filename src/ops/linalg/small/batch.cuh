@@ -46,4 +46,8 @@ __device__ inline std::int64_t offset_of(const Placement& placement, int row, in
   return placement.offset + row * placement.row_stride + column * placement.column_stride;
 }
 
+__device__ inline bool is_column_major(const Placement& placement) {
+  return llabs(placement.row_stride) <= llabs(placement.column_stride);
+}
+
 }  // namespace nearlight::linalg::small

@@ -4,29 +4,26 @@
 // product. Each load covers whole 32-byte sectors of a row-major or a column-major float64 matrix, and L1
 // serves the other warps of that matrix. So there is no shared memory and no barrier, and any strides will
 // do. float64 uses the tensor cores. float32 passes the same fragments between lanes, which keeps every bit
-// of them.
+// of them. multiply_f64.cu has faster kernels for most of float64's shapes.
 
 #include <algorithm>
-#include <bit>
 
 #include "core/host_device.hpp"
 #include "cuda/ptx/address.cuh"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/double_matrix.cuh"
-#include "ops/linalg/small/batch.cuh"
-#include "ops/linalg/small/scalar.cuh"
+#include "ops/linalg/small/product.cuh"
 #include "ops/linalg/small/small.hpp"
 
 namespace nearlight::linalg::small {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kStepDepth = 4;
 /// So few warps all run at once and in step, and would leave memory idle while they multiply.
 constexpr int kMostPrefetchingWarps = 2048;
 
 /// A warp's tile, how much of the depth it loads at a time, and the blocks that share a multiprocessor's
-/// registers.
+/// registers. It has more rows than columns only where it covers the matrix.
 template <int Rows, int Columns, int Depth, int Blocks>
 struct TileOf {
   static constexpr int kRows = Rows;
@@ -34,27 +31,6 @@ struct TileOf {
   static constexpr int kDepth = Depth;
   static constexpr int kBlocks = Blocks;
 };
-
-template <class T>
-struct Call {
-  Batch<EqualProducts> batch;
-  const T* a;
-  const T* b;
-  T* c;
-  T alpha;
-  T beta;
-  bool conjugate_a;
-  bool conjugate_b;
-  bool reads_a_and_b;
-  bool reads_c;
-  bool prefetches;
-  int row_bits;  // a matrix has 2^row_bits × 2^column_bits warps; those outside it leave at once
-  int column_bits;
-};
-
-// g and q of double_matrix.cuh.
-__device__ int quad() { return static_cast<int>(threadIdx.x % cuda::kWarpSize / 4); }
-__device__ int quad_lane() { return static_cast<int>(threadIdx.x % 4); }
 
 using ptx::multiply_add;
 
@@ -142,7 +118,7 @@ struct WarpProduct {
   static constexpr int kAcross = Tile::kColumns / 8;
   static constexpr int kSteps = Tile::kDepth / kStepDepth;
 
-  const Call<T>& call;
+  const ProductCall<T>& call;
   Product product;
   int first_row;
   int first_column;
@@ -159,12 +135,10 @@ struct WarpProduct {
   }
 
   __device__ void accumulate() {
-    if (Tile::kRows == 32 && call.prefetches) prefetch_operands();
-    const int g = quad();
-    Operand<T, 2 * kDown, kSteps> a(call.a + product.a.offset, first_row + g, product.rows,
+    if (Tile::kRows == 32 && gridDim.x <= kMostPrefetchingWarps / kWarps) prefetch_operands();
+    Operand<T, 2 * kDown, kSteps> a(call.a + product.a.offset, first_row + quad(), product.rows,
                                     product.a.row_stride, product.a.column_stride);
-    // With B's columns interleaved, lane q ends up with columns q and q + 4, and stores cover whole sectors.
-    Operand<T, kAcross, kSteps> b(call.b + product.b.offset, first_column + g / 2 + g % 2 * 4,
+    Operand<T, kAcross, kSteps> b(call.b + product.b.offset, first_column + interleaved_quad(),
                                   product.columns, product.b.column_stride, product.b.row_stride);
 #pragma unroll 1
     for (int left = product.depth; left > 0; left -= Tile::kDepth) {
@@ -199,8 +173,7 @@ struct WarpProduct {
 #pragma unroll
       for (int j = 0; j < 2 * kAcross; ++j, to += 4 * product.c.column_stride) {
         if (row + 8 * i >= product.rows || column + 4 * j >= product.columns) continue;
-        const T scaled = call.alpha * sums[i / 2][j / 2][i % 2 * 2 + j % 2];
-        *to = ReadsC ? add_product(scaled, call.beta, *to) : scaled;
+        call.template store<ReadsC>(to, sums[i / 2][j / 2][i % 2 * 2 + j % 2]);
       }
     }
   }
@@ -208,16 +181,14 @@ struct WarpProduct {
 
 template <class T, class Tile>
 __global__ void __launch_bounds__(kWarps* cuda::kWarpSize, Tile::kBlocks)
-    multiply_small(const __grid_constant__ Call<T> call) {
+    multiply_small(const __grid_constant__ ProductCall<T> call) {
   call.batch.begin();
   // The shuffle tells the compiler that a warp's lanes agree, so that it keeps their addresses once.
   const std::int64_t warp =
       std::int64_t{blockIdx.x} * kWarps + __shfl_sync(0xffffffffU, cuda::warp_index(), 0);
-  const std::int64_t index = warp >> (call.row_bits + call.column_bits);
-  if (index < call.batch.equal.count) {
-    const int tile = static_cast<int>(warp - (index << (call.row_bits + call.column_bits)));
-    WarpProduct<T, Tile> part{call, call.batch[index], (tile >> call.column_bits) * Tile::kRows,
-                              (tile & ((1 << call.column_bits) - 1)) * Tile::kColumns};
+  const TilePlace place = call.place_of(warp, Tile::kColumns);
+  if (place.index < call.batch.equal.count) {
+    WarpProduct<T, Tile> part{call, call.batch[place.index], place.row, place.column};
     if (part.first_row < part.product.rows && part.first_column < part.product.columns) {
       if (call.reads_a_and_b) part.accumulate();
       if (call.reads_c) {
@@ -230,47 +201,19 @@ __global__ void __launch_bounds__(kWarps* cuda::kWarpSize, Tile::kBlocks)
   call.batch.end();
 }
 
-template <class T, class Tile>
-void launch_tiles(const Batch<EqualProducts>& batch, int rows, int columns, const ProductOperands& operands,
-                  StreamView stream) {
-  const auto scalar = [](std::complex<double> z) {
-    return number<T>(static_cast<Real<T>>(z.real()), static_cast<Real<T>>(z.imag()));
-  };
-  const auto bits_for = [](int tiles) {
-    return std::countr_zero(std::bit_ceil(static_cast<unsigned>(tiles)));
-  };
-  const int row_bits = bits_for(ceil_div(rows, Tile::kRows));
-  const int column_bits = bits_for(ceil_div(columns, Tile::kColumns));
-  const std::int64_t warps = batch.equal.count << (row_bits + column_bits);
-  const Call<T> call{.batch = batch,
-                     .a = static_cast<const T*>(operands.a),
-                     .b = static_cast<const T*>(operands.b),
-                     .c = static_cast<T*>(operands.c),
-                     .alpha = scalar(operands.alpha),
-                     .beta = scalar(operands.beta),
-                     .conjugate_a = operands.conjugate_a,
-                     .conjugate_b = operands.conjugate_b,
-                     .reads_a_and_b = operands.alpha != 0.0,
-                     .reads_c = operands.beta != 0.0,
-                     .prefetches = warps <= kMostPrefetchingWarps,
-                     .row_bits = row_bits,
-                     .column_bits = column_bits};
-  cuda::launch<multiply_small<T, Tile>>(
-      {"linalg::matmul", ceil_div(warps, kWarps), kWarps * cuda::kWarpSize, 0, stream, batch.start}, call);
-}
-
-void launch(const Batch<EqualProducts>& batch, int rows, int columns, const ProductOperands& operands,
-            StreamView stream) {
-  if (batch.equal.count == 0 || rows == 0 || columns == 0) return;
+void launch(const Products& products, const ProductOperands& operands, StreamView stream) {
+  if (products.batch.equal.count == 0 || products.rows == 0 || products.columns == 0) return;
+  if (operands.dtype == DType::f64 && try_multiply_f64(products, operands, stream)) return;
   with_scalar(operands.dtype, [&]<class T>(T) {
-    const auto run = [&]<class Tile>(Tile) { launch_tiles<T, Tile>(batch, rows, columns, operands, stream); };
-    const int extent = std::max(rows, columns);
+    const auto run = [&]<class Tile>(Tile) {
+      const auto call = ProductCall<T>::of(products, operands, Tile::kColumns);
+      cuda::launch<multiply_small<T, Tile>>({"linalg::matmul", ceil_div(call.tiles(), kWarps),
+                                             kWarps * cuda::kWarpSize, 0, stream, call.batch.start},
+                                            call);
+    };
+    const int extent = std::max(products.rows, products.columns);
     if (extent <= 8) return run(TileOf<16, 8, 8, 8>{});
-    if constexpr (std::is_same_v<T, double>) {
-      // Up to 32×32, all of a square product's loads are in flight at once.
-      if (extent > 32) return run(TileOf<32, 32, 16, 3>{});
-      if (extent > 16) return run(TileOf<16, 16, 32, 3>{});
-    } else if constexpr (std::is_same_v<T, float>) {
+    if constexpr (std::is_same_v<T, float>) {
       if (extent > 32) return run(TileOf<32, 32, 8, 5>{});
     }
     return run(TileOf<16, 16, 16, (kIsComplex<T> ? 4 : 6)>{});
@@ -280,13 +223,13 @@ void launch(const Batch<EqualProducts>& batch, int rows, int columns, const Prod
 }  // namespace
 
 void multiply(const EqualProducts& batch, const ProductOperands& operands, StreamView stream) {
-  launch({.equal = batch}, batch.first.rows, batch.first.columns, operands, stream);
+  launch({{.equal = batch}, batch.first.rows, batch.first.columns}, operands, stream);
 }
 
 void multiply(std::span<const Group> groups, const Product* table_on_device, const ProductOperands& operands,
               StreamView stream) {
   for (std::size_t i = 0; i < groups.size(); ++i) {
-    launch(Batch<EqualProducts>::of_group(groups, i, table_on_device), groups[i].rows, groups[i].columns,
+    launch({Batch<EqualProducts>::of_group(groups, i, table_on_device), groups[i].rows, groups[i].columns},
            operands, stream);
   }
 }

@@ -100,10 +100,6 @@ class EntryWalk {
   int place_step_;
 };
 
-__device__ inline bool is_column_major(const Placement& placement) {
-  return llabs(placement.row_stride) <= llabs(placement.column_stride);
-}
-
 __device__ inline Placement transposed(const Placement& placement, bool wanted) {
   return wanted ? Placement{placement.offset, placement.column_stride, placement.row_stride} : placement;
 }
