@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "cuda/ptx/approximate.cuh"
+#include "cuda/ptx/double_matrix.cuh"
 #include "cuda/reduce.cuh"
 #include "nearlight/dtype.hpp"
 
@@ -86,8 +87,16 @@ __device__ Real<T> square(T x) {
 template <int Lanes, class T>
 __device__ T sum_over_group(T x) {
   if constexpr (kIsComplex<T>) {
-    return {cuda::sum_over_lanes<1, Lanes>(x.re), cuda::sum_over_lanes<1, Lanes>(x.im)};
+    return {sum_over_group<Lanes>(x.re), sum_over_group<Lanes>(x.im)};
   } else {
+#if __CUDA_ARCH__ == 900  // on many other GPUs, float64's tensor cores are slow
+    if constexpr (std::is_same_v<T, double> && Lanes >= 4) {
+      // A product with ones sums four lanes sooner than shuffles do, and leaves shared memory's port free.
+      double sums[2]{};
+      ptx::multiply_add(sums, x, 1);
+      return cuda::sum_over_lanes<4, Lanes>(sums[0]);
+    }
+#endif
     return cuda::sum_over_lanes<1, Lanes>(x);
   }
 }
