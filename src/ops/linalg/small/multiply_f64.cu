@@ -5,6 +5,8 @@
 // Up to 8 × 8, a warp takes two matrices at once, since one is too few bytes to keep memory busy.
 
 #include <algorithm>
+#include <climits>
+#include <cstdlib>
 
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/double_matrix.cuh"
@@ -210,70 +212,115 @@ void launch_staged(const Products& products, const ProductOperands& operands, St
 constexpr int kTinyExtent = 8;
 constexpr int kTinyWarps = 4;
 constexpr int kTinyInWarp = 2;
+constexpr int kTinyBlocks = 16;
 
-/// For equal products whose depth is tiny too.
-__global__ void __launch_bounds__(kTinyWarps* cuda::kWarpSize, 16)
-    multiply_tiny(const __grid_constant__ Call call) {
+/// Equal products with no extent over 8. Their addresses take few instructions, as there is little else to
+/// do.
+struct TinyCall {
+  template <class Element>
+  struct Operand {
+    Element* first;
+    std::int64_t step;
+    int row_stride;
+    int column_stride;
+
+    Operand(Element* memory, const Placement& placement, std::int64_t matrix_step)
+        : first(memory + placement.offset),
+          step(matrix_step),
+          row_stride(static_cast<int>(placement.row_stride)),
+          column_stride(static_cast<int>(placement.column_stride)) {}
+
+    [[nodiscard]] __device__ Element* at(int index, int row, int column) const {
+      return first + index * step + (row * row_stride + column * column_stride);
+    }
+  };
+
+  Operand<const double> a;
+  Operand<const double> b;
+  Operand<double> c;
+  double alpha;
+  double beta;
+  int count;
+  int rows;
+  int columns;
+  int depth;
+
+  static bool holds(const EqualProducts& batch) {
+    const auto is_near = [](const Placement& placement) {
+      return std::max(std::abs(placement.row_stride), std::abs(placement.column_stride)) <
+             INT_MAX / (2 * kTinyExtent);
+    };
+    const Product& first = batch.first;
+    return std::max({first.rows, first.columns, first.depth}) <= kTinyExtent && batch.count < INT_MAX / 2 &&
+           is_near(first.a) && is_near(first.b) && is_near(first.c);
+  }
+};
+
+__global__ void __launch_bounds__(kTinyWarps* cuda::kWarpSize, kTinyBlocks)
+    multiply_tiny(const __grid_constant__ TinyCall call) {
   constexpr int kSteps = kTinyExtent / kStepDepth;
-  const EqualProducts& batch = call.batch.equal;
-  const std::int64_t first = (std::int64_t{blockIdx.x} * kTinyWarps + cuda::warp_index()) * kTinyInWarp;
-  const Product product = nth(batch, first);
-  const double* a = call.a + offset_of(product.a, quad(), quad_lane());
-  const double* b = call.b + offset_of(product.b, quad_lane(), interleaved_quad());
+  const int first = (cuda::block_index() * kTinyWarps + cuda::warp_index()) * kTinyInWarp;
+  const double* a = call.a.at(first, quad(), quad_lane());
+  const double* b = call.b.at(first, quad_lane(), interleaved_quad());
   double left[kTinyInWarp][kSteps];
   double right[kTinyInWarp][kSteps];
 #pragma unroll
-  for (int i = 0; i < kTinyInWarp; ++i, a += batch.a_step, b += batch.b_step) {
+  for (int i = 0; i < kTinyInWarp; ++i, a += call.a.step, b += call.b.step) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const int k = kStepDepth * step;
-      const bool inside = first + i < batch.count && k + quad_lane() < product.depth;
-      left[i][step] = inside && quad() < product.rows ? __ldg(a + k * product.a.column_stride) : 0;
-      right[i][step] =
-          inside && interleaved_quad() < product.columns ? __ldg(b + k * product.b.row_stride) : 0;
+      const bool inside = first + i < call.count && k + quad_lane() < call.depth;
+      left[i][step] = inside && quad() < call.rows ? __ldg(a + k * call.a.column_stride) : 0;
+      right[i][step] = inside && interleaved_quad() < call.columns ? __ldg(b + k * call.b.row_stride) : 0;
     }
   }
-  double* c = call.c + offset_of(product.c, quad(), quad_lane());
+  double* c = call.c.at(first, quad(), quad_lane());
 #pragma unroll
-  for (int i = 0; i < kTinyInWarp; ++i, c += batch.c_step) {
+  for (int i = 0; i < kTinyInWarp; ++i, c += call.c.step) {
     double sums[2]{};
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) ptx::multiply_add(sums, left[i][step], right[i][step]);
 #pragma unroll
     for (int j = 0; j < 2; ++j) {
-      if (first + i >= batch.count || quad() >= product.rows || quad_lane() + 4 * j >= product.columns)
-        continue;
-      double* to = c + 4 * j * product.c.column_stride;
-      if (call.reads_c) {
-        call.store<true>(to, sums[j]);
-      } else {
-        call.store<false>(to, sums[j]);
+      if (first + i < call.count && quad() < call.rows && quad_lane() + 4 * j < call.columns) {
+        double* to = c + 4 * j * call.c.column_stride;
+        const double scaled = call.alpha * sums[j];
+        *to = call.beta != 0 ? scaled + call.beta * *to : scaled;
       }
     }
   }
 }
 
-void launch_tiny(const Products& products, const ProductOperands& operands, StreamView stream) {
-  const Call call = Call::of(products, operands, kTinyExtent);
-  cuda::launch<multiply_tiny>({"linalg::matmul", ceil_div(call.tiles(), kTinyWarps * kTinyInWarp),
-                               kTinyWarps * cuda::kWarpSize, 0, stream, call.batch.start},
+void launch_tiny(const EqualProducts& batch, const ProductOperands& operands, StreamView stream) {
+  const Product& first = batch.first;
+  const TinyCall call{.a = {static_cast<const double*>(operands.a), first.a, batch.a_step},
+                      .b = {static_cast<const double*>(operands.b), first.b, batch.b_step},
+                      .c = {static_cast<double*>(operands.c), first.c, batch.c_step},
+                      .alpha = operands.alpha.real(),
+                      .beta = operands.beta.real(),
+                      .count = static_cast<int>(batch.count),
+                      .rows = first.rows,
+                      .columns = first.columns,
+                      .depth = operands.alpha == 0.0 ? 0 : first.depth};
+  cuda::launch<multiply_tiny>({"linalg::matmul", ceil_div(batch.count, kTinyWarps * kTinyInWarp),
+                               kTinyWarps * cuda::kWarpSize, 0, stream, cuda::Start::after_previous},
                               call);
 }
 
 }  // namespace
 
 bool try_multiply_f64(const Products& products, const ProductOperands& operands, StreamView stream) {
-  const auto [shorter, longer] = std::minmax(products.rows, products.columns);
-  const bool is_tiny = products.batch.table == nullptr && operands.alpha != 0.0 &&
-                       std::max(longer, products.batch.equal.first.depth) <= kTinyExtent;
+  const int shorter = std::min(products.rows, products.columns);
   if (shorter > 32) {
     launch_staged<TileOf<64, 16, 3, 3>>(products, operands, stream);
   } else if (shorter > 16) {
     launch_staged<TileOf<32, 32, 1, 8>>(products, operands, stream);
-  } else if (is_tiny) {
-    launch_tiny(products, operands, stream);
+  } else if (products.batch.table == nullptr && TinyCall::holds(products.batch.equal)) {
+    launch_tiny(products.batch.equal, operands, stream);
+  } else {
+    return false;
   }
-  return shorter > 16 || is_tiny;
+  return true;
 }
 
 }  // namespace nearlight::linalg::small
