@@ -27,8 +27,14 @@ __device__ std::int32_t factorize_qr(const Team& team, const Factorization& matr
   return is_finite ? kStatusOk : kStatusNotFinite;
 }
 
+/// Room for 20 warps caps a thread at 96 registers, so that two teams of 65 to 80 columns share a
+/// multiprocessor. Complex numbers need more.
+template <class T>
+constexpr int kBoundThreads = kIsComplex<T> ? kMostTeamThreads : 20 * cuda::kWarpSize;
+
 template <class Team>
-__global__ void __launch_bounds__(kMostTeamThreads) qr_small(const __grid_constant__ FactorizationCall call) {
+__global__ void __launch_bounds__(kBoundThreads<typename Team::T>)
+    qr_small(const __grid_constant__ FactorizationCall call) {
   const Team team{call};
   team.for_each_matrix([&](const Factorization& matrix) { return factorize_qr(team, matrix); });
 }
