@@ -62,12 +62,13 @@ __device__ Box find_box(const TiledPlan& plan) {
     const int piece = plan.cuts[cut].piece;
     const int start = advance(plan.grid[cut]) * piece;
     const int left = plan.cuts[cut].extent - start;
-    box.extents[cut] = std::min(piece, left);
+    int extent = std::min(piece, left);
     if (cut == plan.destination.run_axis.cut) {
       box.halo = start > 0 ? plan.halo : 0;
       box.ends_at_cut = left > piece;
-      box.extents[cut] += box.halo;
+      extent += box.halo;
     }
+    box.extents[cut] = extent;  // in the branch the index would be a variable, and the box in local memory
   }
 #pragma unroll 1
   for (int axis = TiledPlan::kCuts; axis < plan.grid_rank; ++axis) advance(plan.grid[axis]);
