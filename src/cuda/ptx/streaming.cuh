@@ -1,14 +1,12 @@
 #pragma once
 
-#include <cuda_runtime.h>
+#include <cstdint>
 
 namespace nearlight::ptx {
 
-/// Stores 16 bytes to global memory that will not be read soon, so that the caches give them up first.
-__device__ inline void store_streaming(void* to, uint4 value) {
-  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(value.x), "r"(value.y),
-               "r"(value.z), "r"(value.w)
-               : "memory");
+/// As copy_async_16, for memory that is read from end to end: L2 fetches all 256 bytes around it.
+__device__ inline void copy_async_16_ahead(std::uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
 }  // namespace nearlight::ptx

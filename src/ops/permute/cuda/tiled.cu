@@ -12,8 +12,8 @@
 namespace nearlight::permutation {
 namespace {
 
-// Shared memory limits the blocks, and the loads need no threads to wait for them, so few threads do best.
-constexpr int kThreads = 128;
+constexpr int kThreads = 256;
+constexpr int kBlocks = 5;  // on a multiprocessor, as many as the largest boxes allow
 constexpr int kVector = TiledPlan::kVectorBytes;
 
 /// A launch has only the part that its plan needs.
@@ -119,7 +119,7 @@ __device__ void start_loads(const TiledPlan& plan, const Row* rows, std::byte* b
     const std::int64_t from = row.global + at;
     std::byte* const to = box + swizzled(row.shared + at, plan.swizzle_shift);
     if (from >= plan.from_begin && from + kVector <= plan.from_end) {
-      ptx::copy_async_16(ptx::shared_address(to), plan.from + from, true);
+      ptx::copy_async_16_ahead(ptx::shared_address(to), plan.from + from);
       continue;
     }
 #pragma unroll 1
@@ -182,8 +182,8 @@ __device__ void store_rows(const TiledPlan& plan, const Row* rows, const std::ui
 #pragma unroll
         for (int i = 0; i < kWords; ++i) offsets[i] = run_offsets[phase + i];
       }
-      ptx::store_streaming(plan.to + row.global + (first * Width),
-                           gather<Width>(box, row.shared + (steps * run_pitch), offsets, plan.swizzle_shift));
+      store_word<kVector>(plan.to + row.global + (first * Width),
+                          gather<Width>(box, row.shared + (steps * run_pitch), offsets, plan.swizzle_shift));
     } else if constexpr (kWords > 1) {
       const int end = std::min<int>(first + kWords, row.end);
 #pragma unroll 1
@@ -199,7 +199,7 @@ __device__ void store_rows(const TiledPlan& plan, const Row* rows, const std::ui
 }
 
 template <int Width>
-__global__ void __launch_bounds__(kThreads, 10) copy_tiled(const __grid_constant__ TiledPlan plan) {
+__global__ void __launch_bounds__(kThreads, kBlocks) copy_tiled(const __grid_constant__ TiledPlan plan) {
   std::byte* const shared = cuda::shared_storage<SharedStorage>().bytes;
   auto* const source_rows = reinterpret_cast<Row*>(shared + plan.box_bytes);
   Row* const destination_rows = source_rows + plan.source.rows;
