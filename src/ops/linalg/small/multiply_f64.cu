@@ -270,9 +270,8 @@ __global__ void __launch_bounds__(kTinyWarps* cuda::kWarpSize, kTinyBlocks)
     for (int step = 0; step < kSteps; ++step) {
       const int k = kStepDepth * step;
       const bool inside = first + i < call.count && k + quad_lane() < call.depth;
-      // Each element is read once, so the caches may give it up first.
-      left[i][step] = inside && quad() < call.rows ? __ldcs(a + k * call.a.column_stride) : 0;
-      right[i][step] = inside && interleaved_quad() < call.columns ? __ldcs(b + k * call.b.row_stride) : 0;
+      left[i][step] = inside && quad() < call.rows ? __ldg(a + k * call.a.column_stride) : 0;
+      right[i][step] = inside && interleaved_quad() < call.columns ? __ldg(b + k * call.b.row_stride) : 0;
     }
   }
   double* c = call.c.at(first, quad(), quad_lane());
