@@ -28,7 +28,7 @@ add_library(nearlight_harness STATIC
   sol/json_field.cpp sol/problem.cpp sol/trace_file.cpp
   solution/build.cpp solution/local_sources.cpp solution/solution.cpp solution/task_code.cpp solution/toolchain.cpp
   support/files.cpp support/process.cpp
-  task/catalog.cpp task/expression.cpp task/task.cpp)
+  task/catalog.cpp task/expression.cpp task/task.cpp task/toml_field.cpp)
 # These run once a case at most, and optimising their libraries' templates would double the build's time.
 get_target_property(cold nearlight_harness SOURCES)
 set_source_files_properties(${cold} child/shared_memory.cpp child/wire.cpp PROPERTIES COMPILE_OPTIONS -O0)

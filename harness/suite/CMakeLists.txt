@@ -1,7 +1,7 @@
 add_library(nearlight_suite STATIC
   audit.cpp describe.cpp harbor.cpp migrate.cpp scaffold.cpp schema.cpp task_files.cpp toml_tree.cpp
   values.cpp)
-target_link_libraries(nearlight_suite PUBLIC nearlight_harness PRIVATE tomlplusplus::tomlplusplus)
+target_link_libraries(nearlight_suite PUBLIC nearlight_harness PRIVATE fmt::fmt-header-only tomlplusplus::tomlplusplus)
 # These run once, and optimising their templates would double their build.
 set_source_files_properties(audit.cpp describe.cpp harbor.cpp migrate.cpp scaffold.cpp schema.cpp task_files.cpp
   toml_tree.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,11 +1,10 @@
 #include "suite/toml_tree.hpp"
 
-#include <toml++/toml.h>
-
 #include <algorithm>
 #include <sstream>
 
 #include "nearlight/error.hpp"
+#include "task/toml_field.hpp"
 
 namespace nearlight::harness {
 namespace {
@@ -68,16 +67,6 @@ class TreeBuilder {
   std::vector<std::size_t> line_starts_;
 };
 
-// Each part of a dotted key is a level of recursion, and the parser does not bound those.
-bool has_endless_key(std::string_view text) {
-  constexpr int kMostDots = 512;
-  int dots = 0;
-  return std::ranges::any_of(text, [&](char letter) {
-    if (letter == '\n' || letter == ',') dots = 0;
-    return letter == '.' && ++dots > kMostDots;
-  });
-}
-
 }  // namespace
 
 const TomlNode* TomlNode::find(std::string_view name) const {
@@ -88,13 +77,7 @@ const TomlNode* TomlNode::find(std::string_view name) const {
 TomlNode parse_toml_tree(std::string_view text, const std::string& file) {
   if (text.find('\0') != std::string_view::npos)
     throw InvalidArgument(file + ": is not UTF-8 text; save it as UTF-8");
-  if (has_endless_key(text)) throw InvalidArgument(file + ": a key or a phrase has over 512 dots");
-  try {
-    return TreeBuilder(text).build(toml::parse(text));
-  } catch (const toml::parse_error& cause) {
-    throw InvalidArgument(file + ":" + std::to_string(cause.source().begin.line) + ": " +
-                          std::string(cause.description()));
-  }
+  return TreeBuilder(text).build(parse_toml(text, file));
 }
 
 std::string toml_string(std::string_view text) {

@@ -213,36 +213,6 @@ void read_kernel(const TomlField& kernel, Task& task) {
   if (task.cases.empty()) kernel.at("cases").fail("a task needs at least one case");
 }
 
-// The parser bounds the nesting of values, but would overflow its stack on a key of endless parts.
-void refuse_deep_keys(const std::filesystem::path& file, std::string_view text) {
-  constexpr int kMostParts = 256;
-  int line = 1;
-  int parts = 1;
-  char quote = 0;
-  for (const char letter : text) {
-    if (letter == '\n') ++line;
-    if (letter == '\n' || (quote == 0 && (letter == ',' || letter == '='))) parts = 1;
-    if (letter == '\n' || letter == quote) {
-      quote = 0;
-    } else if (quote == 0 && (letter == '"' || letter == '\'')) {
-      quote = letter;
-    } else if (quote == 0 && letter == '.' && ++parts > kMostParts) {
-      throw InvalidArgument(fmt::format("{}:{}: keys nest over {} deep", file.string(), line, kMostParts));
-    }
-  }
-}
-
-toml::table parse(const std::filesystem::path& file) {
-  const std::string text = read_text_file(file, 1);
-  refuse_deep_keys(file, text);
-  try {
-    return toml::parse(text, file.string());
-  } catch (const toml::parse_error& cause) {
-    throw InvalidArgument(
-        fmt::format("{}:{}: {}", file.string(), cause.source().begin.line, cause.description()));
-  }
-}
-
 }  // namespace
 
 bool is_within_limit(const Dims& shape) {
@@ -254,7 +224,8 @@ bool is_within_limit(const Dims& shape) {
 }
 
 Task load_task(const std::filesystem::path& folder) {
-  const toml::table document = parse(folder / "task.toml");
+  const std::filesystem::path file = folder / "task.toml";
+  const toml::table document = parse_toml(read_text_file(file, 1), file);
   const TomlField root(document, "");
   // Later versions of Harbor's schema 1 only add keys.
   const TomlField version = root.at("schema_version");

@@ -15,6 +15,9 @@
 
 namespace nearlight::harness {
 
+/// Throws InvalidArgument with the file, the line and the cause.
+toml::table parse_toml(std::string_view text, const std::string& file);
+
 /// A value in a TOML file. Whatever is wrong with it is reported with its file, line and key.
 class TomlField {
  public:

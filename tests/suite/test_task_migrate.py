@@ -137,7 +137,10 @@ def test_a_newer_schema_is_left_alone(file, version):
         ('[environment]\nmemory = "1G"\nmemory_mb = 1024\nstorage = "x"', ":4: storage: expected a size"),
         ('[task]\nname = "My task"', ':2: name: expected "org/name"'),
         ('task = "x"', ":1: task: has no name"),
-        pytest.param("a." * 200_000 + "a = 1", "over 512 dots", id="endless key"),
+        pytest.param("a." * 200_000 + "a = 1", ":1: keys nest over 256 deep", id="endless key"),
+        pytest.param('\n"\\",".' + "a." * 200_000 + "a = 1", ":2: keys nest", id="behind an escaped quote"),
+        pytest.param('",".' * 200_000 + "a = 1", ":1: keys nest", id="quoted parts"),
+        pytest.param(("a." * 200 + "a = {") * 200 + "}" * 200, ":1: keys nest", id="in inline tables"),
         ("[environment", "task.toml:1: "),
     ],
 )
@@ -209,3 +212,12 @@ def test_what_may_not_be_read_or_written_does_not_stop_the_rest(tmp_path):
         file.parent.chmod(0o755)
     assert (done.returncode, done.stderr.count("Permission denied")) == (2, 3)
     assert ["schema_version" in file.read_text() for file in files] == [False, False, True, False]
+
+
+def test_dots_in_comments_strings_and_numbers_are_no_keys(file):
+    dots = "." * 1000
+    kept = f'[metadata]  # {dots}\nlong = """\n"{dots}""""\npath = \'{dots}\\\'\nlist = [{"1.5, " * 1000}]\n'
+    file.write_text(kept)
+    done = nearlight("task", "migrate", file)
+    assert done.returncode == 0, done.stderr
+    assert kept in file.read_text()
