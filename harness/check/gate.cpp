@@ -30,12 +30,6 @@ Tally tally(const Comparison& comparison, [[maybe_unused]] const Buffer& partial
   return total;
 }
 
-// A complex number is compared as its two parts.
-DType part_of(DType dtype) {
-  if (dtype == DType::c64) return DType::f32;
-  return dtype == DType::c128 ? DType::f64 : dtype;
-}
-
 // Up to this limit a gate asks for all of float32, and a result must not look as if it came from fewer bits.
 constexpr double kFullPrecisionLimit = 1e-5;
 constexpr std::int64_t kFewestFullReferences = 64;
@@ -81,6 +75,13 @@ DType widened(DType dtype) {
   if (dtype == DType::c64) return DType::c128;
   return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32 ? DType::f64 : dtype;
 }
+
+DType part_of(DType dtype) {
+  if (dtype == DType::c64) return DType::f32;
+  return dtype == DType::c128 ? DType::f64 : dtype;
+}
+
+bool is_floating(DType dtype) { return widened(part_of(dtype)) == DType::f64; }
 
 Checker::Checker(Device device, StreamView stream)
     : stream_(stream), partial_tallies_(device, kMostPartialTallies * sizeof(Tally)) {}

@@ -64,6 +64,12 @@ struct ResultCheck {
 /// float64 or complex128 for a floating-point type, and any other type itself.
 DType widened(DType dtype);
 
+/// The type of a complex number's two parts, as which it is compared, and any other type itself.
+DType part_of(DType dtype);
+
+/// Real or complex.
+bool is_floating(DType dtype);
+
 /// Compares results where they lie, so that only statistics travel to the host.
 class Checker {
  public:

@@ -16,8 +16,6 @@ std::size_t count_in_place(const Specs& outputs) {
   return static_cast<std::size_t>(std::ranges::count_if(outputs, &ArgumentSpec::in_place));
 }
 
-bool is_floating(DType dtype) { return widened(dtype) == DType::f64 || widened(dtype) == DType::c128; }
-
 }  // namespace
 
 void start_in_place(const Arguments& outputs, const Arguments& drawn, StreamView stream) {

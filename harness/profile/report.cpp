@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "report/table.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
@@ -27,10 +28,6 @@ std::string brief(std::string name) {
   }
   name = printable(name.substr(start, end - start));
   return name.size() <= kWidestName ? name : name.substr(0, kWidestName - 3) + "...";
-}
-
-std::string cell(std::optional<double> value, std::string_view format, double scale = 1) {
-  return value ? fmt::format(fmt::runtime(format), *value * scale) : "-";
 }
 
 std::optional<double> traffic_of(const KernelProfile& kernel) {

@@ -310,10 +310,6 @@ std::string cases_faster(const Run& run) {
                                              : kNone;
 }
 
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string in_words(std::string token) {
   std::ranges::replace(token, '_', ' ');
   return token;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "record/run.hpp"
+#include "support/text.hpp"
 
 namespace nearlight::records {
 
@@ -55,7 +56,7 @@ std::string microseconds(std::optional<double> ns);
 std::string microseconds(const std::optional<Estimate>& ns);
 std::string interval_in_microseconds(const std::optional<Estimate>& ns);
 std::string cases_faster(const Run& run);
-std::string counted(std::size_t count, std::string_view noun);
+using harness::counted;  // NOLINT(misc-unused-using-decls)
 
 /// "geometric_mean" as "geometric mean".
 std::string in_words(std::string token);

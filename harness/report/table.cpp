@@ -14,14 +14,6 @@ namespace {
 constexpr std::string_view kRow =
     "{:>3}  {:<{}}  {:<7}  {:>7}  {:>10}  {:>14}  {:>9}  {:>8}  {:>11}  {:>8}  {:>5}\n";
 
-std::string cell(std::optional<double> value, std::string_view format, double scale = 1) {
-  return value ? fmt::format(fmt::runtime(format), *value * scale) : "-";
-}
-
-std::string counted(int count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 // In the unit of whichever ceiling bounds the case.
 std::string rate(const CaseResult& result, const Ceilings& ceilings) {
   if (!result.timing) return "-";
@@ -47,6 +39,10 @@ std::string last_lines(const std::string& log) {
 }
 
 }  // namespace
+
+std::string cell(std::optional<double> value, std::string_view format, double scale) {
+  return value ? fmt::format(fmt::runtime(format), *value * scale) : "-";
+}
 
 Table::Table(std::span<const Case> cases) {
   for (const Case& spec : cases) label_width_ = std::max(label_width_, printable(spec.label).size());

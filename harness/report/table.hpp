@@ -1,12 +1,17 @@
 // The terminal's report, in pieces that are printed as a run goes. Each ends with a newline.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "eval/result.hpp"
 
 namespace nearlight::harness {
+
+/// A figure in fmt's `format`, or a dash for one that was not measured.
+std::string cell(std::optional<double> value, std::string_view format, double scale = 1);
 
 class Table {
  public:

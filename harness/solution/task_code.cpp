@@ -107,7 +107,8 @@ Program through_host(const Program& program) {
 std::string digest_of_task(const Task& task) {
   if (!task.definition.empty()) return sha256_hex(task.definition);
   std::string digests = sha256_hex(read_text_file(task.folder / "task.toml", 1));
-  for (const std::string role : {"inputs", "reference", "check", "baseline"}) {
+  for (const std::string_view name : kExaminerRoles) {
+    const std::string role(name);
     for (const char* ending : {".cpu.so", ".cuda.so", ".so", ".cu", ".cpp", ".c", ".py"}) {
       if (const fs::path file = task.folder / (role + ending); fs::is_regular_file(file))
         digests += role + read_solution(file).digest;

@@ -1,10 +1,16 @@
 // A task folder's code: built modules as they are, and sources compiled when first needed.
 #pragma once
 
+#include <array>
+#include <string_view>
+
 #include "solution/solution.hpp"
 #include "task/program.hpp"
 
 namespace nearlight::harness {
+
+/// The roles that judge a solution, in the order in which a task's digest takes them.
+inline constexpr std::array<std::string_view, 4> kExaminerRoles{"inputs", "reference", "check", "baseline"};
 
 /// Of its contract and of the code that judges a solution.
 std::string digest_of_task(const Task& task);

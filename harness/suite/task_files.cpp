@@ -1,5 +1,6 @@
 #include "suite/task_files.hpp"
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
@@ -61,10 +62,9 @@ Files public_files(const Task& task) {
   for (const fs::directory_entry& entry : fs::directory_iterator(task.folder)) {
     const std::string name = entry.path().filename();
     if (!entry.is_regular_file() || name.starts_with('.')) continue;
-    const fs::path role = entry.path().stem();
+    const std::string role = entry.path().stem();
     if (role == "solution") of_solutions.merge(included_by(entry));
-    if (role == "inputs" || role == "reference" || role == "check" || role == "baseline")
-      of_roles.merge(included_by(entry));
+    if (std::ranges::count(kExaminerRoles, role) > 0) of_roles.merge(included_by(entry));
     if (!name.starts_with("solution")) files.emplace(name, entry);
   }
   std::erase_if(files, [&](const auto& file) { return of_solutions.contains(file.first); });

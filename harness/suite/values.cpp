@@ -11,11 +11,6 @@
 namespace nearlight::harness {
 namespace {
 
-DType part_of(DType dtype) {
-  if (dtype == DType::c64) return DType::f32;
-  return dtype == DType::c128 ? DType::f64 : dtype;
-}
-
 void store(void* data, DType dtype, std::int64_t at, double value) {
   if (dtype == DType::f64) {
     static_cast<double*>(data)[at] = value;
@@ -31,8 +26,6 @@ void store(void* data, DType dtype, std::int64_t at, double value) {
 }
 
 }  // namespace
-
-bool is_floating(DType dtype) { return widened(part_of(dtype)) == DType::f64; }
 
 Values::Values(const TensorView& tensor)
     : dtype_(part_of(tensor.dtype)), bytes_(tensor.elements() * size_of(tensor.dtype)) {

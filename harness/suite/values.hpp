@@ -8,9 +8,6 @@
 
 namespace nearlight::harness {
 
-/// Real or complex.
-bool is_floating(DType dtype);
-
 /// A copy of a dense tensor, with a complex number as its two parts.
 class Values {
  public:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -43,6 +44,11 @@ inline std::string printable_lines(std::string_view text) {
     result += printable(text.substr(0, windows ? end - 1 : end)) + text[end];
   }
   return result + printable(text);
+}
+
+/// "1 run", "2 runs".
+inline std::string counted(std::size_t count, std::string_view noun) {
+  return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
 }
 
 }  // namespace nearlight::harness
