@@ -19,17 +19,22 @@ namespace {
 constexpr double kSeconds = 60;
 
 // Each function here says what it found, or throws Error with what is missing and the remedy.
-std::string version_of(const std::optional<std::filesystem::path>& program, const std::string& remedy) {
-  if (!program) throw Error("not found; " + remedy);
-  const Finished finished = run_process({.arguments = {*program, "--version"}}, kSeconds);
-  if (!finished.succeeded) throw Error(program->string() + " " + finished.ending + "; " + remedy);
+std::string version_of(const std::filesystem::path& program) {
+  const Finished finished = run_process({.arguments = {program, "--version"}}, kSeconds);
+  if (!finished.succeeded)
+    throw Error("`" + program.string() + " --version` " + finished.ending + "; install it again");
   std::string chosen;
   std::istringstream lines(finished.output);
   for (std::string line; std::getline(lines, line);) {
     if (chosen.empty() || line.find("release ") != std::string::npos || line.starts_with("Version"))
       chosen = line;
   }
-  return chosen + " (" + program->string() + ")";
+  return chosen + " (" + program.string() + ")";
+}
+
+std::string version_if_found(const std::optional<std::filesystem::path>& program, const std::string& remedy) {
+  if (!program) throw Error("not found; " + remedy);
+  return version_of(*program);
 }
 
 std::string driver() {
@@ -128,27 +133,26 @@ void examine_machine(const std::function<void(const Finding&)>& tell) {
   };
   examine("driver", driver);
   examine("GPU", gpus);
-  examine("C++",
-          [] { return version_of(require_host_compiler(), "C++ solutions and tasks need g++, or CXX set"); });
-  examine("nvcc", [] {
-    return version_of(require_nvcc(),
-                      "CUDA solutions need the CUDA toolkit, with nvcc on PATH or CUDA_HOME set");
-  });
+  examine("C++", [] { return version_of(require_host_compiler()); });
+  examine("nvcc", [] { return version_of(require_nvcc()); });
   examine("cuBLAS", [] { return toolkit_library("cublas"); });
   examine("CUPTI", cupti);
   examine("ncu", [] {
-    return version_of(Profilers::find().ncu, "for `profile`, install Nsight Compute and put ncu on PATH");
+    return version_if_found(Profilers::find().ncu,
+                            "for `profile`, install Nsight Compute and put ncu on PATH");
   });
   examine("counters", counters);
   examine("nsys", [] {
-    return version_of(Profilers::find().nsys, "`profile` falls back on it; it comes with Nsight Systems");
+    return version_if_found(Profilers::find().nsys,
+                            "`profile` falls back on it; it comes with Nsight Systems");
   });
   examine("Python", [] {
-    return version_of(find_python(), "only Python solutions and references need it; set NEARLIGHT_PYTHON");
+    return version_if_found(find_python(),
+                            "only Python solutions and references need it; set NEARLIGHT_PYTHON");
   });
   examine("PyTorch", pytorch);
   examine("Triton", triton);
-  examine("ninja", [] { return version_of(require_ninja(), "run `pip install ninja`"); });
+  examine("ninja", [] { return version_of(require_ninja()); });
   examine("cache", [] { return cache_folder().string(); });
 }
 

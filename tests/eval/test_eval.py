@@ -251,12 +251,14 @@ def test_native_code_needs_no_python(tmp_path):
 
 
 def test_doctor_names_what_is_there_and_how_to_get_the_rest():
-    done = run("doctor", CUDA_VISIBLE_DEVICES="", CUDACXX="/no/nvcc")
+    done = run("doctor", CUDA_VISIBLE_DEVICES="", CUDACXX="/no/nvcc", CXX="false")
     rows = {line.split()[0]: line.split(maxsplit=2)[1:] for line in done.stdout.splitlines()}
     assert done.returncode == 0
     assert {"driver", "GPU", "nvcc", "CUPTI", "counters", "PyTorch", "ninja"} <= rows.keys()
     assert (rows["GPU"][0], rows["nvcc"][0], rows["PyTorch"][0]) == ("NO", "NO", "yes")
     assert "CUDA toolkit" in rows["nvcc"][1]
+    assert rows["C++"][0] == "NO"
+    assert "false --version` exited with status 1" in rows["C++"][1]
 
 
 def test_profile_needs_a_gpu():
