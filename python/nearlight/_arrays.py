@@ -28,6 +28,8 @@ DLPACK_TYPES = {
 }
 """DLPack's code and bits for each dtype that the library knows."""
 
+KNOWN_DTYPES = tuple(DLPACK_TYPES)
+
 _MOST_CPU_THREADS = 64
 
 
@@ -318,7 +320,7 @@ def take_raw(operation: str, name: str, value: object) -> Array:
     return kind.checked(operation, name, value)
 
 
-def take(operation: str, name: str, value: object, dtypes: Sequence[str] = tuple(DLPACK_TYPES)) -> Array:
+def take(operation: str, name: str, value: object, dtypes: Sequence[str] = KNOWN_DTYPES) -> Array:
     """An argument of one of these dtypes, without a copy. The caller heeds `conjugated` and `needs_grad`."""
     array = take_raw(operation, name, value)
     if array.dtype not in dtypes:
@@ -326,8 +328,8 @@ def take(operation: str, name: str, value: object, dtypes: Sequence[str] = tuple
     return array.readable()
 
 
-def _take_without_grad(operation: str, name: str, value: object) -> Array:
-    array = take(operation, name, value)
+def _take_without_grad(operation: str, name: str, value: object, dtypes: Sequence[str]) -> Array:
+    array = take(operation, name, value, dtypes)
     if array.needs_grad:
         raise ValueError(
             f"{operation}: {name} requires grad, but {operation} has no gradient; detach it first"
@@ -335,15 +337,15 @@ def _take_without_grad(operation: str, name: str, value: object) -> Array:
     return array
 
 
-def take_source(operation: str, name: str, value: object) -> Array:
+def take_source(operation: str, name: str, value: object, dtypes: Sequence[str] = KNOWN_DTYPES) -> Array:
     """For an operation without a gradient: an argument whose memory holds its values."""
-    array = _take_without_grad(operation, name, value)
-    return take(operation, name, array.native.resolve_conj()) if array.conjugated else array
+    array = _take_without_grad(operation, name, value, dtypes)
+    return take(operation, name, array.native.resolve_conj(), dtypes) if array.conjugated else array
 
 
-def take_destination(operation: str, name: str, value: object) -> Array:
+def take_destination(operation: str, name: str, value: object, dtypes: Sequence[str] = KNOWN_DTYPES) -> Array:
     """The same for an argument that is written, which no copy can stand in for."""
-    array = _take_without_grad(operation, name, value)
+    array = _take_without_grad(operation, name, value, dtypes)
     if not array.writable:
         raise ValueError(f"{operation}: {name} must be writable")
     if array.native is not value or array.conjugated:

@@ -22,14 +22,6 @@ Shape = tuple[int, ...]
 _REAL_DTYPES = {"complex64": "float32", "complex128": "float64"}
 
 
-class DLDevice(ctypes.Structure):
-    _fields_ = (("type", ctypes.c_int32), ("index", ctypes.c_int32))
-
-
-class DLDataType(ctypes.Structure):
-    _fields_ = (("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16))
-
-
 @functools.cache
 def function(name: str) -> Any:
     """The C function `nearlight_NAME`. Pointers go in as ctypes arrays or bytes, counts as `c_size_t`."""

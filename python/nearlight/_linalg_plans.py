@@ -169,8 +169,8 @@ class _Plan:
         key = (like.dtype, like.cuda_index, ops)
         if (handle := self._handles.get(key)) is None:
             handle = ctypes.c_void_p()
-            device = calls.DLDevice(*_library.dl_device(like.cuda_index))
-            dtype = calls.DLDataType(*_arrays.DLPACK_TYPES[like.dtype], 1)
+            device = _library.DLDevice(*_library.dl_device(like.cuda_index))
+            dtype = _library.DLDataType(*_arrays.DLPACK_TYPES[like.dtype], 1)
             make, count = calls.function(f"{self._operation}_plan"), ctypes.c_size_t(len(self.a))
             _library.check(make(device, dtype, count, *self._block_arguments(ops), ctypes.byref(handle)))
             weakref.finalize(self, calls.function("linalg_plan_destroy"), handle).atexit = False

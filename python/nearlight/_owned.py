@@ -10,37 +10,30 @@ from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 from nearlight import _arrays, _library
+from nearlight._library import DLDataType, DLDevice
 
 Shape = SupportsIndex | Sequence[SupportsIndex]
 
 _TYPE_LETTERS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}  # by DLPack's code
 
 
-class _Device(ctypes.Structure):
-    _fields_ = (("device_type", ctypes.c_int32), ("device_id", ctypes.c_int32))
-
-
-class _DataType(ctypes.Structure):
-    _fields_ = (("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16))
-
-
 @functools.cache
 def c_interface() -> ctypes.CDLL:
     """The library, with runtime.h declared."""
     library, pointer = _library.load(), ctypes.c_void_p
-    allocation = [_DataType, _Device, ctypes.c_int32, pointer, pointer, pointer]
-    library.nearlight_stream_create.argtypes = [_Device, pointer]
-    library.nearlight_stream_synchronize.argtypes = [_Device, pointer]
+    allocation = [DLDataType, DLDevice, ctypes.c_int32, pointer, pointer, pointer]
+    library.nearlight_stream_create.argtypes = [DLDevice, pointer]
+    library.nearlight_stream_synchronize.argtypes = [DLDevice, pointer]
     library.nearlight_stream_destroy.argtypes = [pointer]
     library.nearlight_empty.argtypes = library.nearlight_zeros.argtypes = allocation
     library.nearlight_free.argtypes, library.nearlight_free.restype = [pointer], None
     library.nearlight_transfer.argtypes = library.nearlight_fill.argtypes = [pointer] * 3
-    library.nearlight_release_unused_memory.argtypes = [_Device]
+    library.nearlight_release_unused_memory.argtypes = [DLDevice]
     return library
 
 
 def c_device(cuda_index: int | None) -> ctypes.Structure:
-    return _Device(*_library.dl_device(cuda_index))
+    return DLDevice(*_library.dl_device(cuda_index))
 
 
 def read_device(operation: str, device: object) -> int | None:
@@ -260,7 +253,12 @@ def allocate(
     handle = None if stream is None else stream.handle
     _library.check(
         make(
-            _DataType(code, bits, 1), c_device(cuda_index), len(shape), extents, handle, ctypes.byref(managed)
+            DLDataType(code, bits, 1),
+            c_device(cuda_index),
+            len(shape),
+            extents,
+            handle,
+            ctypes.byref(managed),
         )
     )
     memory = _Memory(managed, cuda_index, stream)

@@ -21,20 +21,13 @@ AnyArray = TypeVar("AnyArray")
 
 _NAMES_IN_PYTHON = {"to": "out", "from": "source"}
 _NAME_IN_C = re.compile(r"(?<=: )(to|from)\b|(?<=like )to\b|(?<=overlap )from\b|(?<=to and )from\b")
-_UNKNOWN_TO_C = ("float8_", "float4_", "uint16", "uint32", "uint64")
-"""Dtypes that a copy moves as integers of their size."""
-
-
-def _take_payload(operation: str, name: str, value: object, *, is_written: bool = False) -> _arrays.Array:
-    given = _arrays.take_raw(operation, name, value)
-    if operation == "sum_rows" or not given.dtype.startswith(_UNKNOWN_TO_C):
-        return (_arrays.take_destination if is_written else _arrays.take_source)(operation, name, value)
-    array = given.readable()
-    if array.needs_grad:
-        raise ValueError(f"{operation}: {name} requires grad; detach it first")
-    if is_written and not (array is given and array.writable):
-        raise ValueError(f"{operation}: {name} must be writable, and not a byte-swapped or misaligned view")
-    return array
+_COPIED_DTYPES = (
+    *_arrays.KNOWN_DTYPES,
+    *("uint16", "uint32", "uint64"),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    *("float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float4_e2m1fn", "float4_e2m1fn_x2"),
+)
+"""A copy moves those that the library does not know as integers of their size."""
 
 
 def _dltensor(array: _arrays.Array) -> Any:
@@ -45,10 +38,13 @@ def _dltensor(array: _arrays.Array) -> Any:
 class _Call:
     """One operation's arguments, which are all of the leader's kind and on its device."""
 
-    def __init__(self, operation: str, leader_name: str, leader: object) -> None:
+    def __init__(
+        self, operation: str, leader_name: str, leader: object, dtypes: Sequence[str] = _COPIED_DTYPES
+    ) -> None:
         self.operation = operation
         self._leader_name = leader_name
-        self.leader = _take_payload(operation, leader_name, leader)
+        self._dtypes = dtypes
+        self.leader = _arrays.take_source(operation, leader_name, leader, dtypes)
 
     def _alike(self, name: str, array: _arrays.Array) -> _arrays.Array:
         _arrays.require_alike(self.operation, name, array, self._leader_name, self.leader, any_dtype=True)
@@ -64,7 +60,8 @@ class _Call:
         return self._alike(name, _arrays.take_destination(self.operation, name, value))
 
     def payload(self, name: str, value: object, *, is_written: bool = False) -> _arrays.Array:
-        array = _take_payload(self.operation, name, value, is_written=is_written)
+        take = _arrays.take_destination if is_written else _arrays.take_source
+        array = take(self.operation, name, value, self._dtypes)
         _arrays.require_alike(self.operation, name, array, self._leader_name, self.leader)
         return array
 
@@ -184,7 +181,7 @@ def sum_rows(
     source: AnyArray, rows: Any, weights: Any, *, out: AnyArray | None = None, fault: Any = None
 ) -> AnyArray:
     """`out[n] = Σ_k weights[n, k] · source[rows[n, k]]`, in float32, which is the dtype of `weights`."""
-    call = _Call("sum_rows", "source", source)
+    call = _Call("sum_rows", "source", source, _arrays.KNOWN_DTYPES)
     indices = call.read("rows", rows)
     result = call.result(out, (*_first_extent(indices), *call.leader.shape[1:]))
     if (bad := call.run_indexed(result, (indices, call.read("weights", weights)), fault)) is not None:
