@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from built_command import run_command
 
 import nearlight
 from nearlight._library import library_path
@@ -19,9 +20,7 @@ SMALLEST = ("--device", "cpu", "--case", "1")
 
 
 def run(*arguments, hide_gpus=True):
-    environment = os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if hide_gpus else {})
-    command = [LIB.parent / "bin" / "nearlight", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd="/", check=False)
+    return run_command(*arguments, gpus=not hide_gpus, cwd="/")
 
 
 @pytest.fixture

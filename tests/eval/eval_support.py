@@ -4,18 +4,15 @@ import functools
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-
-from nearlight._library import library_path
+from built_command import run_command
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = Path(__file__).parent / "kernels"
-COMMAND = library_path().parent.parent / "bin" / "nearlight"
 DEVICES = ["cpu", "cuda"]
 COPY = (ROOT / "examples/spin/reference.cpp").read_text()
 ENTRY = """#include <nearlight/task.h>
@@ -33,10 +30,7 @@ ENVIRONMENT = {"NEARLIGHT_CACHE": _cache.name} | os.environ
 
 
 def run(*arguments, cwd=None, **settings):
-    command = [COMMAND, *map(str, arguments)]
-    return subprocess.run(
-        command, capture_output=True, text=True, cwd=cwd, env=ENVIRONMENT | settings, check=False
-    )
+    return run_command(*arguments, cwd=cwd, env=ENVIRONMENT | settings)
 
 
 @functools.cache

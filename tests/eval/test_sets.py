@@ -6,7 +6,8 @@ import subprocess
 import time
 
 import pytest
-from eval_support import COMMAND, COPY, ENTRY, ENVIRONMENT, copy_task, evaluate, read_trace, run, write
+from built_command import COMMAND
+from eval_support import COPY, ENTRY, ENVIRONMENT, copy_task, evaluate, read_trace, run, write
 
 
 @pytest.fixture

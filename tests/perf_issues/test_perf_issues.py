@@ -4,9 +4,9 @@ import collections
 import json
 import os
 import statistics
-import subprocess
 
 import pytest
+from built_command import run_command
 
 import nearlight
 from nearlight import _library
@@ -22,9 +22,7 @@ PARTS = [
 
 
 def bench(folder, *arguments, hide_gpus=True):
-    environment = os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if hide_gpus else {})
-    command = [_library.library_path().parents[1] / "bin" / "nearlight", "bench", "perf-issues", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd=folder, check=False)
+    return run_command("bench", "perf-issues", *arguments, gpus=not hide_gpus, cwd=folder)
 
 
 def test_without_a_gpu_the_run_is_not_complete(tmp_path):

@@ -3,28 +3,21 @@
 import hashlib
 import json
 import os
-import subprocess
 from pathlib import Path
 from statistics import geometric_mean
 
 import pytest
 import rfc8785
-
-from nearlight._library import library_path
+from built_command import run_command
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = Path(__file__).parent / "fixtures"
-PROGRAM = library_path().parent.parent / "bin" / "nearlight"
 MANIFESTS = ("run", "protocol", "environment", "operation", "workload", "implementation")
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\"'&amp;{}\x1b[2J\x9b\u202e\\input{x}"
 
 
-def nearlight(*arguments, **options):
-    return subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, check=False, **options)
-
-
 def record(*arguments, expect=0, **options):
-    done = nearlight("record", *arguments, **options)
+    done = run_command("record", *arguments, **options)
     assert done.returncode == expect, done.stdout + done.stderr
     return done
 

@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from built_command import COMMAND
 from record_support import (
     FIXTURES,
-    PROGRAM,
     ROOT,
     digest,
     failed,
@@ -212,7 +212,7 @@ def test_bad_usage_exits_2_and_writes_nothing(arguments, cause, tmp_path):
 
 
 def test_the_stores_benchmark_runs():
-    arguments = (FIXTURES / "record-v1.json", "--counts", "10", "100", "--nearlight", PROGRAM)
+    arguments = (FIXTURES / "record-v1.json", "--counts", "10", "100", "--nearlight", COMMAND)
     command = [sys.executable, ROOT / "benchmarks/record_store.py", *arguments]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert [line.split()[0] for line in output.splitlines()[2:]] == ["10", "100"]

@@ -11,7 +11,8 @@ import subprocess
 import sys
 
 import pytest
-from record_support import FIXTURES, ROOT, nearlight, record, require_schemas
+from built_command import run_command
+from record_support import FIXTURES, ROOT, record, require_schemas
 
 COPY = (ROOT / "examples/spin/reference.cpp").read_text()
 
@@ -38,7 +39,7 @@ def evaluate(task, source, output, *options, **settings):
         output,
         *options,
     )
-    return nearlight(
+    return run_command(
         "eval", task, *arguments, env=os.environ | {"NEARLIGHT_CACHE": str(task / "cache")}, **settings
     )
 
@@ -62,7 +63,7 @@ def benched(request, tmp_path_factory):
         "--record",
         f"{folder}/runs/",
     )
-    done = nearlight("bench", "convnext-backward", *options)
+    done = run_command("bench", "convnext-backward", *options)
     if "cannot use cuda" in done.stderr:
         (pytest.fail if os.environ.get("NEARLIGHT_REQUIRE_GPU") == "1" else pytest.skip)(done.stderr)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -139,7 +140,7 @@ def test_a_solutions_own_headers_and_modules_are_recorded(task, tmp_path, files)
         (tmp_path / name).write_text(content)
     options = ("--solution", tmp_path / next(iter(files)), "--device", "cpu", "--case", "1")
     environment = os.environ | {"NEARLIGHT_CACHE": str(task / "cache"), "NEARLIGHT_PYTHON": sys.executable}
-    done = nearlight("eval", task, *options, "--record", tmp_path / "run.json", env=environment)
+    done = run_command("eval", task, *options, "--record", tmp_path / "run.json", env=environment)
     assert done.returncode == 0, done.stdout + done.stderr
     expected = [{"path": os.path.relpath(name, "src"), "content": text} for name, text in files.items()]
     assert json.loads((tmp_path / "run.json").read_text())["source"] == expected
@@ -159,8 +160,8 @@ def test_a_write_that_fails_or_is_killed_leaves_the_old_record(task, tmp_path, k
     (task / "solution.cpp").write_text(COPY)
     arguments = ("bench", task, "--device", "cpu", "--case", "1", "--record", path)
     environment = os.environ | {"NEARLIGHT_CACHE": str(task / "cache")}
-    assert nearlight(*arguments[:-2], env=environment).returncode == 0
-    done = nearlight(*arguments, env=environment, preexec_fn=allow_half_a_record)
+    assert run_command(*arguments[:-2], env=environment).returncode == 0
+    done = run_command(*arguments, env=environment, preexec_fn=allow_half_a_record)
     assert "1/1 passed" in done.stdout
     assert done.returncode == (-signal.SIGXFSZ if killed else 2)
     assert killed or f"cannot write '{path}'" in done.stderr
@@ -172,6 +173,6 @@ def test_a_write_that_fails_or_is_killed_leaves_the_old_record(task, tmp_path, k
 def test_a_path_that_cannot_be_written_is_refused_before_the_run(tmp_path):
     (tmp_path / "file").touch()
     for path in (tmp_path / "missing" / "run.json", f"{tmp_path}/file/", ""):
-        done = nearlight("bench", "convnext-backward", "--record", path)
+        done = run_command("bench", "convnext-backward", "--record", path)
         assert (done.returncode, done.stdout) == (2, "")
         assert "cannot " in done.stderr

@@ -1,6 +1,6 @@
-import os
-import subprocess
 from pathlib import Path
+
+from built_command import run_command
 
 from nearlight._library import library_path
 
@@ -10,11 +10,7 @@ FOLDERS = sorted(file.parent.relative_to(ROOT / "tasks") for file in ROOT.glob("
 
 
 def nearlight(*arguments, gpus=False, cwd="/", **options):
-    environment = os.environ | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
-    command = [library_path().parent.parent / "bin" / "nearlight", *arguments]
-    return subprocess.run(
-        command, capture_output=True, text=True, env=environment, cwd=cwd, check=False, **options
-    )
+    return run_command(*arguments, gpus=gpus, cwd=cwd, **options)
 
 
 def copy_of(task, folder, *edits):
