@@ -25,8 +25,9 @@ namespace nearlight::convnext {
 
 enum class Gelu : std::uint8_t { erf, tanh };
 
-/// How float32 tensors are multiplied. `accurate` keeps every result within 1e-5 of float64.
-enum class Precision : std::uint8_t { accurate };
+/// How a float32 branch is multiplied. `accurate` keeps every result within 1e-5 of float64 in relative L2
+/// norm. `fast` may round operands to 11 bits where that saves time, and keeps within 7e-4.
+enum class Precision : std::uint8_t { accurate, fast };
 
 struct Options {
   Gelu gelu = Gelu::erf;

@@ -44,7 +44,8 @@ typedef struct nearlight_context {
   size_t workspace_bytes;
 } nearlight_context;
 
-enum { NEARLIGHT_PRECISION_ACCURATE = 0 };
+/* For a float32 ConvNeXt branch: results within 1e-5, or within 7e-4 where that saves time. */
+enum { NEARLIGHT_PRECISION_ACCURATE = 0, NEARLIGHT_PRECISION_FAST = 1 };
 enum { NEARLIGHT_GELU_ERF = 0, NEARLIGHT_GELU_TANH = 1 };
 
 /* A struct that begins with `struct_size` grows at its end in later releases. Zero it, and set `struct_size`

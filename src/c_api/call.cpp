@@ -47,9 +47,12 @@ nearlight_status report_exception() noexcept {
 
 Call::Call(std::string_view operation, const nearlight_options* options) : operation_(operation) {
   if (options != nullptr) options_ = read_sized("options", options);
-  if (options_.precision != NEARLIGHT_PRECISION_ACCURATE) {
+  if (options_.precision == NEARLIGHT_PRECISION_FAST) {
+    precision_ = convnext::Precision::fast;
+  } else if (options_.precision != NEARLIGHT_PRECISION_ACCURATE) {
     fail("options.precision",
-         fmt::format("must be NEARLIGHT_PRECISION_ACCURATE, but is {}", options_.precision));
+         fmt::format("must be NEARLIGHT_PRECISION_ACCURATE or NEARLIGHT_PRECISION_FAST, but is {}",
+                     options_.precision));
   }
   if (options_.cpu_threads < 0) {
     fail("options.cpu_threads", fmt::format("must not be negative, but is {}", options_.cpu_threads));

@@ -76,9 +76,10 @@ cublasLtMatrixLayoutOpaque_t layout_of(DType dtype, int rows, int columns) {
 }
 
 cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
+  const bool in_tf32 = product.allows_tf32 && product.operand_dtype == DType::f32;
   cublasLtMatmulDescOpaque_t operation{};
-  NEARLIGHT_CALL_LT(cublasLtMatmulDescInit_internal, &operation, sizeof(operation), CUBLAS_COMPUTE_32F,
-                    CUDA_R_32F);
+  NEARLIGHT_CALL_LT(cublasLtMatmulDescInit_internal, &operation, sizeof(operation),
+                    in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
   const auto set = [&]<class Value>(cublasLtMatmulDescAttributes_t attribute, const Value& value) {
     NEARLIGHT_CALL_LT(cublasLtMatmulDescSetAttribute, &operation, attribute, static_cast<const void*>(&value),
                       sizeof(Value));

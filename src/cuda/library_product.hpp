@@ -28,6 +28,7 @@ struct LibraryProduct {
   void* result = nullptr;
   const void* bias = nullptr;    // [columns] of the result's dtype, or null
   const void* addend = nullptr;  // like the result, or null
+  bool allows_tf32 = false;      // float32 operands may be rounded to 11 bits
 };
 
 /// Whether cuBLASLt can be loaded.

@@ -164,6 +164,13 @@ TEST_F(CInterface, NamesABadArgument) {
   EXPECT_THAT(complaint(), HasSubstr("arguments.struct_size"));
 }
 
+TEST_F(CInterface, KnowsTwoPrecisions) {
+  nearlight_options options{sizeof(options), NEARLIGHT_PRECISION_FAST, 0, nullptr};
+  EXPECT_EQ(ask(&options), NEARLIGHT_OK);
+  options.precision = 2;
+  EXPECT_THAT(complaint(&options), HasSubstr("or NEARLIGHT_PRECISION_FAST, but is 2"));
+}
+
 TEST_F(CInterface, TakesOptionsFromOlderAndNewerHeaders) {
   struct {
     nearlight_options known;

@@ -41,9 +41,9 @@ DeviceTensor filled(DeviceTensor tensor, const Values& values, const Dims& order
 }
 
 // For 16-bit types, about three roundings.
-double error_limit(DType branch) {
-  if (branch == DType::f32) return 1e-5;
-  return branch == DType::bf16 ? 8e-3 : 1e-3;
+double error_limit(const Storage& storage) {
+  if (storage.branch == DType::f32) return storage.precision == convnext::Precision::fast ? 7e-4 : 1e-5;
+  return storage.branch == DType::bf16 ? 8e-3 : 1e-3;
 }
 
 }  // namespace
@@ -93,7 +93,10 @@ BlockInputs without_grn(BlockInputs inputs) {
 }
 
 DeviceBlock::DeviceBlock(Device device, BlockInputs inputs, const Storage& storage)
-    : device_(device), inputs_(std::move(inputs)), storage_(storage), options_{.gelu = inputs_.gelu} {
+    : device_(device),
+      inputs_(std::move(inputs)),
+      storage_(storage),
+      options_{.gelu = inputs_.gelu, .precision = storage.precision} {
   const BlockShape& s = inputs_.shape;
   const std::int64_t b = extent(s.batch);
   inputs_.x = rounded(inputs_.x, storage.residual);
@@ -140,7 +143,8 @@ std::optional<TensorView> DeviceBlock::sample_scale_view() const {
 std::string DeviceBlock::description() const {
   return to_string(x_.view().shape) + " K=" + std::to_string(inputs_.shape.hidden) + " " +
          std::string(name_of(storage_.branch)) + " on " + std::string(name_of(storage_.residual)) +
-         " nchw=" + std::to_string(storage_.nchw);
+         " nchw=" + std::to_string(storage_.nchw) +
+         (storage_.precision == convnext::Precision::fast ? " fast" : "");
 }
 
 ForwardCase::ForwardCase(Device device, BlockInputs inputs, Storage storage)
@@ -175,7 +179,7 @@ void ForwardCase::expect_right(bool training) const {
     std::ranges::transform(values, inputs_.x, values.begin(), std::minus<>());
     return values;
   };
-  const double limit = error_limit(storage_.branch);
+  const double limit = error_limit(storage_);
   EXPECT_LE(relative_error(less_x(y()), less_x(expected_.y)), limit) << "y - x";
   if (!training) return;
   EXPECT_LE(relative_error(normalized_.read(channels_last()), expected_.normalized), limit) << "normalized";
@@ -238,10 +242,9 @@ BlockGradients BackwardCase::results() const {
 void BackwardCase::expect_right() const {
   const BlockGradients actual = results();
   SCOPED_TRACE(description());
-  EXPECT_LE(relative_error(actual.x, expected_.x), error_limit(storage_.branch)) << "grad_x";
+  EXPECT_LE(relative_error(actual.x, expected_.x), error_limit(storage_)) << "grad_x";
   for (std::size_t p = 0; p < kParameterCount; ++p) {
-    EXPECT_LE(relative_error(actual.parameters.at(p), expected_.parameters.at(p)),
-              error_limit(storage_.branch))
+    EXPECT_LE(relative_error(actual.parameters.at(p), expected_.parameters.at(p)), error_limit(storage_))
         << kParameterNames.at(p);
   }
 }

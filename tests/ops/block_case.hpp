@@ -23,6 +23,7 @@ struct Storage {
   unsigned nchw = 0;  ///< a bit for each of x, x̂, dy and dx; y goes with dx
 
   bool drop_path = true;
+  convnext::Precision precision = convnext::Precision::accurate;
 
   static constexpr unsigned kAllNchw = 15;
 };
@@ -60,7 +61,7 @@ class ForwardCase : public DeviceBlock {
   void run(const std::string& variant, bool training) const;
   [[nodiscard]] Values y() const;
 
-  /// Expects y − x, and for training all that is saved, within the dtype's limit of float64.
+  /// Expects y − x, and for training all that is saved, within the limit of the dtype and precision.
   void expect_right(bool training) const;
 
  private:
@@ -82,7 +83,7 @@ class BackwardCase : public DeviceBlock {
   void run(const std::string& variant = {}, StreamView stream = {}) const;
   [[nodiscard]] BlockGradients results() const;
 
-  /// Expects every result within the dtype's limit of float64.
+  /// Expects every result within the limit of the dtype and precision.
   void expect_right() const;
 
  private:

@@ -13,6 +13,7 @@ namespace nearlight::test {
 namespace {
 
 using convnext::Gelu;
+using convnext::Precision;
 
 void expect_right_on(Device device, const BlockInputs& inputs, const Storage& storage,
                      double grad_scale = 1) {
@@ -80,6 +81,19 @@ TEST_P(Backward, IsRightWithLayerScaleAndWithoutGrn) {
 TEST_P(Backward, KeepsItsAccuracyAtAnyScaleOfDy) {
   for (const double scale : {1e-12, 1e12})
     expect_right(random_block({2, 9, 11, 128, 512}, Gelu::tanh), {}, scale);
+}
+
+TEST_P(Backward, StaysWithinTheFastLimitAtAnyScaleOfDy) {
+  for (const double scale : {1.0, 1e-12, 1e12}) {
+    expect_right(random_block({3, 14, 14, 128, 512}, Gelu::tanh),
+                 {.nchw = Storage::kAllNchw, .precision = Precision::fast}, scale);
+    expect_right(random_block({2, 9, 11, 128, 512}), {.precision = Precision::fast}, scale);
+    expect_right(random_block({2, 7, 7, 256, 1024}), {.precision = Precision::fast}, scale);
+  }
+}
+
+TEST_P(Backward, StaysWithinTheFastLimitForNarrowBlocks) {
+  expect_right(with_layer_scale(random_block({3, 9, 16, 40, 160}), 0.3), {.precision = Precision::fast});
 }
 
 TEST_P(Backward, GivesFiniteGradientsForADeadHiddenChannel) {
@@ -157,6 +171,20 @@ TEST_F(BackwardOnGpu, IsRightInGelusTail) {
   std::ranges::fill(inputs.parameters[kB1], -3.0);
   expect_right_on(Device::cuda(), inputs, {DType::bf16, DType::bf16});
   expect_right_on(Device::cuda(), inputs, {});
+}
+
+TEST_F(BackwardOnGpu, GivesAWideBlockToTheLibraryInTf32OnlyWhenFast) {
+  const Device gpu = Device::cuda();
+  if (std::ranges::count(convnext::variants(gpu, DType::f32), "cublaslt") == 0) GTEST_SKIP() << "no cuBLASLt";
+  const auto grad_x = [&](Precision precision, const std::string& variant) {
+    const BackwardCase call(gpu, random_block({2, 7, 7, 256, 1024}), {.precision = precision});
+    call.run(variant);
+    return call.results().x;
+  };
+  const Values in_tf32 = grad_x(Precision::fast, "cublaslt");
+  EXPECT_TRUE(grad_x(Precision::fast, {}) == in_tf32);
+  EXPECT_GT(relative_error(in_tf32, grad_x(Precision::accurate, "cublaslt")), 1e-5);
+  EXPECT_TRUE(grad_x(Precision::accurate, {}) == grad_x(Precision::accurate, "portable"));
 }
 
 TEST_F(BackwardOnGpu, KeepsATinyLayerScaleFromUnderflowing) {

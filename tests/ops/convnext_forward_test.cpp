@@ -36,6 +36,11 @@ TEST_P(Forward, IsRightAtEveryKindOfShape) {
   expect_right_on(device(), random_block({2, 9, 11, 96, 384}, Gelu::tanh), {.drop_path = false});
 }
 
+TEST_P(Forward, StaysWithinTheFastLimit) {
+  for (const BlockShape shape : {BlockShape{3, 14, 14, 128, 512}, {2, 7, 7, 256, 1024}, {3, 9, 16, 40, 160}})
+    expect_right_on(device(), random_block(shape), {.precision = convnext::Precision::fast});
+}
+
 TEST_P(Forward, TakesXAndYInEitherLayout) {
   for (const unsigned nchw : {1U, 8U, 9U})
     expect_right_on(device(), random_block({2, 15, 17, 24, 48}), {.nchw = nchw});

@@ -23,7 +23,8 @@ const Pass<Problem>& choose_pass(const ArgumentChecker& check, const Problem& pr
   const DeviceKind kind = properties_of(check.device()).kind;
   for (const Variant& variant : variant_table()) {
     if (variant.kind == kind &&
-        (name.empty() ? variant.is_preferred(problem.shape, problem.dtype) : name == variant.name) &&
+        (name.empty() ? variant.is_preferred(problem.shape, problem.dtype, problem.precision)
+                      : name == variant.name) &&
         variant.computes(problem.dtype)) {
       return pass_of(variant, problem);
     }

@@ -65,6 +65,7 @@ struct ForwardProblem {
   Shape shape{};
   DType dtype = DType::f32;  // the branch's
   Gelu gelu = Gelu::erf;
+  Precision precision = Precision::accurate;
   float norm_eps = 0;
   float grn_eps = 0;
 
@@ -112,6 +113,7 @@ struct BackwardProblem {
   Shape shape{};
   DType dtype = DType::f32;  // the branch's
   Gelu gelu = Gelu::erf;
+  Precision precision = Precision::accurate;
   GrnGradient grn_gradient = GrnGradient::exact;
   float grn_eps = 0;
 

@@ -64,7 +64,7 @@ convnext::ParameterPointers<float> check_gradients(const ArgumentChecker& check,
 }
 
 BackwardProblem adapt(const ArgumentChecker& check, const ConvNextV2Inputs& in,
-                      const ConvNextV2Gradients& out) {
+                      const ConvNextV2Gradients& out, const Options& options) {
   const Shape shape =
       convnext::check_shape(check, "grad_output", in.grad_output, "pwconv1_weight", in.pwconv1_weight);
   const auto [b, h, w, c, k] = shape;
@@ -73,6 +73,7 @@ BackwardProblem adapt(const ArgumentChecker& check, const ConvNextV2Inputs& in,
       .shape = shape,
       .dtype = DType::f32,
       .gelu = convnext::Gelu::tanh,
+      .precision = options.precision,
       .grn_gradient = convnext::GrnGradient::benchmark,
       .grn_eps = eps,
       .grad_y = check_image(check, "grad_output", in.grad_output, DType::f32, shape),
@@ -107,13 +108,13 @@ std::size_t convnextv2_backward_workspace_bytes(const ConvNextV2Inputs& inputs,
                                                 const ConvNextV2Gradients& gradients,
                                                 const Options& options) {
   const ArgumentChecker check = checker_for(inputs, Pointers::ignored);
-  return convnext::dispatch_workspace_bytes(check, adapt(check, inputs, gradients), options.variant);
+  return convnext::dispatch_workspace_bytes(check, adapt(check, inputs, gradients, options), options.variant);
 }
 
 void convnextv2_backward(const ConvNextV2Inputs& inputs, const ConvNextV2Gradients& gradients,
                          const Context& context, const Options& options) {
   const ArgumentChecker check = checker_for(inputs, Pointers::required);
-  convnext::dispatch(check, adapt(check, inputs, gradients), options.variant, context);
+  convnext::dispatch(check, adapt(check, inputs, gradients, options), options.variant, context);
 }
 
 }  // namespace nearlight::sol

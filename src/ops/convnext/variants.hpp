@@ -21,7 +21,9 @@ struct Variant {
   std::string_view name;
   DeviceKind kind;
   bool (*computes)(DType branch) = [](DType) { return true; };
-  bool (*is_preferred)(const Shape&, DType branch) = [](const Shape&, DType) { return true; };
+  bool (*is_preferred)(const Shape&, DType branch, Precision) = [](const Shape&, DType, Precision) {
+    return true;
+  };
   Pass<ForwardProblem> forward;
   Pass<BackwardProblem> backward;
 };

@@ -20,15 +20,17 @@ void library_products(const BackwardCall& call, StreamView stream) {
   const BackwardScratch& scratch = call.scratch;
   const DType dtype = call.problem.dtype;
   const Context context{stream, scratch.library, kLibraryWorkspaceBytes};
+  const auto multiply = [&](cuda::LibraryProduct product) {
+    product.allows_tf32 = call.problem.precision == Precision::fast;
+    cuda::run(product, context);
+  };
   const auto per_token = [&](const OperandMatrix& tokens, const OperandMatrix& weight, void* result) {
-    cuda::run({cuda::Depth::along_rows, tokens.rows, weight.rows, weight.columns, dtype, tokens.data,
-               weight.data, dtype, result},
-              context);
+    multiply({cuda::Depth::along_rows, tokens.rows, weight.rows, weight.columns, dtype, tokens.data,
+              weight.data, dtype, result});
   };
   const auto over_tokens = [&](const OperandMatrix& left, const OperandMatrix& right, float* result) {
-    cuda::run({cuda::Depth::down_columns, left.columns, right.columns, left.rows, dtype, left.data,
-               right.data, DType::f32, result},
-              context);
+    multiply({cuda::Depth::down_columns, left.columns, right.columns, left.rows, dtype, left.data, right.data,
+              DType::f32, result});
   };
   per_token(scratch.grad_branch, scratch.project_weight_t, scratch.grad_expanded.data);
   launch_response_sums(call, stream);

@@ -17,9 +17,11 @@ void library_products(const ForwardCall& call, StreamView stream) {
   const ForwardScratch& scratch = call.scratch;
   const Context context{stream, scratch.library, kLibraryWorkspaceBytes};
   const auto product_of = [&](const void* input, const FoldedLayer& layer, void* result) {
-    return cuda::LibraryProduct{cuda::Depth::along_rows, problem.shape.tokens(), layer.weight.rows,
-                                layer.weight.columns,    problem.dtype,          input,
-                                layer.weight.data,       problem.dtype,          result};
+    cuda::LibraryProduct product{cuda::Depth::along_rows, problem.shape.tokens(), layer.weight.rows,
+                                 layer.weight.columns,    problem.dtype,          input,
+                                 layer.weight.data,       problem.dtype,          result};
+    product.allows_tf32 = problem.precision == Precision::fast;
+    return product;
   };
   cuda::LibraryProduct expand = product_of(scratch.normalized, scratch.expand, scratch.expanded);
   expand.bias = scratch.expand.rounded_bias;
