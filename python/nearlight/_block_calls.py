@@ -37,6 +37,7 @@ class Settings(NamedTuple):
     gelu: str
     norm_eps: float
     grn_eps: float
+    precision: str = "accurate"
 
 
 def _pointers(*names: str) -> list[tuple[str, Any]]:
@@ -106,7 +107,7 @@ class _Call:
 
         self._device = present[0][1].device
         self._gpu = self._device.index if self._device.type == "cuda" else None
-        self._options = _library.make_options(operation, "accurate", threads)
+        self._options = _library.make_options(operation, settings.precision, threads)
         self._options.variant = None if self._gpu is None else _gpu_variant
         library, size = _library.load(), ctypes.c_size_t()
         given = ctypes.byref(self._arguments), ctypes.byref(self._options)

@@ -1,6 +1,6 @@
 """The ConvNeXt block as PyTorch operators, with fake kernels and autograd.
 
-Each forward operator takes x, the eleven parameters, the drop-path scale and the four settings.
+Each forward operator takes x, the eleven parameters, the drop-path scale and the five settings.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _INPUTS = ", ".join(
         "Tensor? sample_scale",
     ]
 )
-_SETTINGS = "ScalarType branch_dtype, str gelu, float norm_eps, float grn_eps"
+_SETTINGS = 'ScalarType branch_dtype, str gelu, float norm_eps, float grn_eps, str precision="accurate"'
 _SAVED = "Tensor normalized, Tensor rstd, Tensor expanded, Tensor? global_norm"
 _INPUT_COUNT = len(PARAMETERS) + 2
 
@@ -145,7 +145,8 @@ def _differentiate(ctx: Any, grad_y: torch.Tensor | None, *_: Any) -> tuple[Any,
     if grad_y is None:
         return (None,) * len(ctx.needs_input_grad)
     gradients = _input_gradients(ctx, grad_y, ctx.needs_input_grad[:_INPUT_COUNT], direct=False)
-    return (*gradients, *(None for _ in Settings._fields))
+    # The dispatcher leaves out a setting that is at its default.
+    return (*gradients, *(None for _ in ctx.needs_input_grad[_INPUT_COUNT:]))
 
 
 def _refuse_differentiation(ctx: Any, *_: Any) -> None:

@@ -17,6 +17,7 @@ _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _OLDEST_GPU = (8, 0)
 _HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
+_HAS_FP32_PRECISION = hasattr(torch._C, "_get_fp32_precision_getter")
 _every_module = torch.nn.modules.module
 
 
@@ -56,6 +57,14 @@ def _old_compiler_exports() -> bool:
     converter = sys.modules.get("torch._dynamo.symbolic_convert")
     translator = getattr(converter.tls, "current_tx", None) if converter else None
     return translator is not None and translator.export
+
+
+@_constant_when_compiled
+def _allows_tf32() -> bool:
+    """The compiler guards every graph on this setting, so a change of it compiles again."""
+    if _HAS_FP32_PRECISION:  # the older getter raises once the newer setter has been used
+        return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+    return torch.get_float32_matmul_precision() != "highest"
 
 
 def _is_exporting() -> bool:
@@ -140,9 +149,9 @@ def run_kernels(block: torch.nn.Module, x: torch.Tensor) -> Any:
         scale = layers[recipe.drop_path](x.new_ones((x.shape[0], 1, 1, 1), dtype=dtypes[0])).float().flatten()
     if x.dtype != dtypes[1]:
         x = x.to(dtypes[1])
-    return _block_ops.block(
-        x, parameters, scale, Settings(branch, recipe.gelu, recipe.norm_eps, recipe.grn_eps)
-    )
+    precision = "fast" if branch == torch.float32 and _allows_tf32() else "accurate"
+    settings = Settings(branch, recipe.gelu, recipe.norm_eps, recipe.grn_eps, precision)
+    return _block_ops.block(x, parameters, scale, settings)
 
 
 class Fused:

@@ -16,7 +16,7 @@ ALIGNMENT = 16
 Geometry = tuple[tuple[int, ...], tuple[int, ...]]
 """A shape and its strides."""
 
-_PRECISIONS = {"accurate": 0}
+_PRECISIONS = {"accurate": 0, "fast": 1}
 _EXCEPTIONS: dict[int, type[Exception]] = {1: ValueError, 3: MemoryError}
 _DL_CPU, _DL_CUDA, _DL_FLOAT = 1, 2, 2
 

@@ -135,6 +135,9 @@ def convnextv2_backward(
     Tensors are float32, all on the CPU or all on one GPU, with any strides. On a GPU the call runs on
     PyTorch's current stream, does not wait, and can be captured in a CUDA graph. Autograd does not record it.
 
+    With `precision="accurate"` every result is within 1e-5 of float64 in relative L2 norm. `"fast"` allows
+    7e-4, where that saves time. PyTorch's own TF32 setting plays no part.
+
     `x_dwconv`, `x_nhwc`, `mean`, `gf_mean` and `norm_features` follow from the others and are not read. Of
     `x_ln`, `x_gelu`, `x_grn_scaled` and `x_grn` only the first token is read, for the forward pass's biases.
 

@@ -21,7 +21,8 @@ def make_arguments(device, *, absent=(), branch_dtype=torch.float32, x=None):
     tensors = {"x": image((2, C, 3, 5), device) if x is None else x, **parameters}
     arguments = {name: tensor.requires_grad_() for name, tensor in tensors.items()}
     arguments["sample_scale"] = torch.tensor([1.5, 0.5], device=device)
-    return arguments | dict.fromkeys(absent) | Settings(branch_dtype, "erf", 1e-6, 1e-6)._asdict()
+    settings = {"branch_dtype": branch_dtype, "gelu": "erf", "norm_eps": 1e-6, "grn_eps": 1e-6}
+    return arguments | dict.fromkeys(absent) | settings
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
@@ -46,9 +47,11 @@ def test_opcheck(device, name, version):
     assert set(outcomes.values()) == {"SUCCESS"}
 
 
-def test_every_input_of_both_operators_has_its_gradient(device):
+@pytest.mark.parametrize("precision", [(), ("accurate",)], ids=["left out", "given"])
+def test_every_input_of_both_operators_has_its_gradient(device, precision):
     arguments = list(make_arguments(device).values())
     tensors, settings = arguments[:-4], Settings(*arguments[-4:])
+    arguments += precision
     for wanted in (tensors[:-1], [tensors[-1]]):
         wanted[-1].requires_grad_()
         outputs = (
@@ -92,6 +95,7 @@ def test_16_bit_parameters_are_saved_without_copies(device, create_graph):
         (lambda a: {"grn_bias": None}, ValueError, "grn_bias must be given"),
         (lambda a: {"sample_scale": a["norm_bias"]}, ValueError, "sample_scale must have shape"),
         (lambda a: {"gelu": "quick"}, ValueError, "gelu must be 'erf' or 'tanh'"),
+        (lambda a: {"precision": "rough"}, ValueError, "precision must be 'accurate' or 'fast'"),
         (lambda a: {"norm_eps": 0.0}, ValueError, "norm_eps must be positive"),
         (lambda a: {"grn_eps": -1.0}, ValueError, "grn_eps must be"),
     ],
