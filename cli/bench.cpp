@@ -22,6 +22,8 @@ ExitCode bench(EvalOptions options) {
   if (const auto suite = suites().find(options.bench.task); suite != suites().end()) {
     if (options.bench.record)
       throw InvalidArgument(suite->first + " has a protocol of its own, and makes no run record");
+    if (options.bench.precision != "accurate" || options.bench.draws)
+      throw InvalidArgument(suite->first + " has a protocol of its own, with no fast mode and no --draws");
     return suite->second(options.bench);
   }
   if (options.bench.markdown)

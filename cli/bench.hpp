@@ -10,6 +10,8 @@ struct BenchOptions {
   std::vector<std::string> cases;
   std::optional<std::string> coverage;
   std::optional<std::string> effort;
+  std::string precision = "accurate";
+  std::optional<std::uint32_t> draws;
   std::optional<std::uint32_t> seed;
   std::optional<std::string> json;
   std::optional<std::string> markdown;  ///< only for a runner of its own

@@ -105,6 +105,13 @@ bool has_any_solution(const std::vector<std::string>& members, const fs::path& g
   });
 }
 
+int checked_draws(std::uint32_t given) {
+  constexpr std::uint32_t kMostDraws = 4000;  // a draw's seed has 12 bits for its number
+  if (given == 0 || given > kMostDraws)
+    throw InvalidArgument("--draws: expected a number from 1 to " + std::to_string(kMostDraws));
+  return static_cast<int>(given);
+}
+
 bool all_passed(const harness::Evaluation& evaluation) {
   return harness::summarize(evaluation.cases).passed == evaluation.cases.size();
 }
@@ -129,6 +136,7 @@ class Run {
     session_.trusted = options.trusted;
     const bool standard = bench.effort.value_or(device().is_cuda() ? "standard" : "scan") == "standard";
     protocol_ = standard ? harness::kStandardEffort : harness::kScanEffort;
+    if (bench.draws) protocol_.checked_draws = checked_draws(*bench.draws);
     workbench_.emplace(device(), protocol_, bench.seed.value_or(std::random_device()()));
   }
 
@@ -210,7 +218,7 @@ class Run {
 ExitCode evaluate_one(const EvalOptions& options) {
   if (options.shard)
     throw InvalidArgument("--shard divides a folder of tasks; for some of one task's cases, use --case");
-  const harness::Task task = task_for(options.subject);
+  const harness::Task task = in_mode(task_for(options.subject), options.bench.precision);
   refuse_shared_paths(options);
   std::optional<harness::Solution> solution;
   if (options.subject.solution) solution = harness::read_solution(*options.subject.solution);
@@ -252,8 +260,9 @@ ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>
         left_out.push_back({own[index], "no solution", false});
         continue;
       }
-      evaluations.push_back(run.evaluate(
-          task, file ? harness::read_solution(*file) : harness::own_solution(task, run.device())));
+      evaluations.push_back(
+          run.evaluate(in_mode(task, options.bench.precision),
+                       file ? harness::read_solution(*file) : harness::own_solution(task, run.device())));
       run.write_record(evaluations.back());
     } catch (const harness::BuildFailure& failure) {
       std::cerr << harness::printable_lines(failure.output());
@@ -280,6 +289,14 @@ double seconds(const std::optional<double>& given, double otherwise, const std::
 
 }  // namespace
 
+Option precision_flag(std::string& precision) {
+  return {"--precision",
+          "accurate|fast",
+          "fast lets the solution round more, under the looser gate of a task that has one",
+          &precision,
+          {"accurate", "fast"}};
+}
+
 std::vector<Option> bench_flags(BenchOptions& options) {
   return {
       {"--device", "auto|cpu|cuda[:N]", "Where to run; auto, the default, takes the first GPU if it can",
@@ -297,6 +314,8 @@ std::vector<Option> bench_flags(BenchOptions& options) {
        "1 draw and 3 timed calls (default on the CPU), or 10 and 50 (default on a GPU)",
        &options.effort,
        {"scan", "standard"}},
+      precision_flag(options.precision),
+      {"--draws", "N", "Check each case on this many fresh draws, in place of the effort's", &options.draws},
       {"--seed", "N", "Repeat the draws of an earlier run; the default is a fresh seed", &options.seed},
       {"--json", "FILE", "Also write the results, with every sample, to this file", &options.json},
       {"--record", "FILE|DIR/", "Also write a run record; in a folder it gets a name of its own",
@@ -332,6 +351,11 @@ harness::Task task_for(const SubjectOptions& options) {
       options.task ? fs::path(*options.task) : fs::path(*options.definition).parent_path();
   return harness::load_problem(options.definition.value_or(folder / "definition.json"),
                                options.workload.value_or(folder / "workload.jsonl"));
+}
+
+harness::Task in_mode(harness::Task task, const std::string& precision) {
+  if (precision == "fast") return harness::in_fast_mode(std::move(task));
+  return task;
 }
 
 harness::SessionOptions session_options(const SubjectOptions& options, Device device) {

@@ -26,11 +26,13 @@ struct EvalOptions {
   bool trusted = false;          ///< native solutions run in this process
 };
 
+Option precision_flag(std::string& precision);
 std::vector<Option> bench_flags(BenchOptions& options);
 std::vector<Option> subject_flags(SubjectOptions& options);
 
 /// These throw InvalidArgument.
 harness::Task task_for(const SubjectOptions& options);
+harness::Task in_mode(harness::Task task, const std::string& precision);
 harness::SessionOptions session_options(const SubjectOptions& options, Device device);
 
 /// Prints what the compiler said, if the session's solution did not build.

@@ -16,6 +16,7 @@ namespace {
 struct ProfileOptions {
   SubjectOptions subject;
   std::string device = "cuda";
+  std::string precision = "accurate";
   std::vector<std::string> cases;
 };
 
@@ -30,7 +31,7 @@ std::vector<harness::Case> cases_for(const harness::Task& task, const ProfileOpt
 }
 
 ExitCode profile(const ProfileOptions& options) {
-  const harness::Task task = task_for(options.subject);
+  const harness::Task task = in_mode(task_for(options.subject), options.precision);
   for (const std::string& note : task.notes) std::cerr << "Note: " << harness::printable(note) << ".\n";
   const std::vector<harness::Case> cases = cases_for(task, options);
   const Device device = harness::choose_device(options.device == "auto" ? "cuda" : options.device).device;
@@ -71,6 +72,7 @@ Command profile_command() {
   std::vector<Option> flags = subject_flags(options->subject);
   flags.push_back({"--device", "cuda[:N]", "Which GPU; the default is the first", &options->device});
   flags.push_back({"--case", "N|AXES", "This case, in place of the largest. Repeatable", &options->cases});
+  flags.push_back(precision_flag(options->precision));
   return {.name = "profile",
           .help = "Check a solution, then show each kernel's time, DRAM traffic and occupancy",
           .options = flags,

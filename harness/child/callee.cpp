@@ -16,7 +16,7 @@ Program load_program(const Json& setup, PythonHandler* python) {
             }};
   }
   try {
-    return Program::load_file(setup.text("module"), "solution");
+    return Program::load_file(setup.text("module"), "solution").in_mode(is_set(setup, "fast"));
   } catch (const InvalidArgument& error) {
     // A symbol that is missing shows only now.
     throw Failure(Verdict::compile_error, error.what());

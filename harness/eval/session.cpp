@@ -21,6 +21,15 @@ void require_sound(Device device) {
   }
 }
 
+// What is at its default is left out, so that older traces still resume.
+std::string departures(const Task& task, const Protocol& protocol) {
+  const Protocol& usual = protocol.effort == kScanEffort.effort ? kScanEffort : kStandardEffort;
+  std::string text = task.fast ? " fast " : "";
+  if (protocol.checked_draws != usual.checked_draws)
+    text += " " + std::to_string(protocol.checked_draws) + " draws ";
+  return text;
+}
+
 }  // namespace
 
 Workbench::Workbench(Device device, const Protocol& protocol, std::uint64_t seed)
@@ -60,7 +69,7 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
     if (in_child) {
       plan_ = plan_child(solution, task, options.target);
     } else {
-      program = Program::load_file(module_of(solution, options.target), "solution");
+      program = Program::load_file(module_of(solution, options.target), "solution").in_mode(task.fast);
     }
   } catch (const BuildFailure& failure) {
     build_failure_ = failure;
@@ -121,7 +130,8 @@ CaseResult Session::evaluate(const Case& spec) {
 ResultDigests::ResultDigests(const Task& task, const Solution& solution, const SessionOptions& options,
                              const Protocol& protocol)
     : shared_(NEARLIGHT_HARNESS_VERSION + digest_of_task(task) + solution.digest +
-              properties_of(options.target.device).name + std::string(protocol.effort)),
+              properties_of(options.target.device).name + std::string(protocol.effort) +
+              departures(task, protocol)),
       limits_(" within " + std::to_string(options.timeout_seconds) + " " +
               std::to_string(options.target.timeout_seconds)) {}
 

@@ -205,7 +205,7 @@ Json operation_spec(const harness::Task& task) {
                                                    {"determinism", "unspecified"}})}});
 }
 
-Json correctness_object(std::span<const harness::CaseResult> cases) {
+Json correctness_object(std::span<const harness::CaseResult> cases, bool fast) {
   Json::Array terms;
   std::vector<std::string> seen;
   std::string rules;
@@ -217,8 +217,10 @@ Json correctness_object(std::span<const harness::CaseResult> cases) {
       seen.push_back(rule);
     }
   }
+  const std::string claim =
+      fast ? "Every case passes its gate in the fast mode" : "Every case passes its gate";
   return Json::object({{"comparator", kComparator},
-                       {"description", "Every case passes its gate" + clipped(rules, 350) +
+                       {"description", claim + clipped(rules, 350) +
                                            ". Arguments and limits: " + abbreviated(digest_of(terms), 32)}});
 }
 

@@ -120,6 +120,7 @@ Json results_of(const Evaluation& evaluation) {
   return Json::object({{"nearlight", own_revision()},
                        {"seed", std::to_string(evaluation.seed)},
                        {"task_cases", evaluation.task.cases.size()},
+                       {"precision", evaluation.task.fast ? Json(evaluation.task.precision()) : Json()},
                        {"baseline", unless_empty(evaluation.baseline)},
                        {"timer_caveat", unless_empty(Scrubber()(evaluation.timer_caveat))},
                        {"ceilings", measured}});
@@ -139,11 +140,11 @@ Json record_of(const Evaluation& evaluation) {
   // The order in which cases were asked for must not change the workload.
   std::vector<harness::CaseResult> cases = evaluation.cases;
   std::ranges::sort(cases, {}, [](const harness::CaseResult& result) { return result.spec.number; });
-  Draft draft{.task = evaluation.task.name,
+  Draft draft{.task = evaluation.task.title(),
               .description = evaluation.task.description,
               .solution = solution_name(evaluation),
               .operation = operation_spec(evaluation.task),
-              .correctness = correctness_object(cases),
+              .correctness = correctness_object(cases, evaluation.task.fast),
               .protocol = protocol_spec(evaluation),
               .environment = environment_spec(evaluation.device, evaluation.properties),
               .run = Json::object(

@@ -105,6 +105,7 @@ Json describe(const Evaluation& evaluation) {
         {"last_level_cache_bytes", device.last_level_cache_bytes}}},
       {"protocol",
        {{"effort", protocol.effort},
+        {"precision", task.precision()},
         {"checked_draws", protocol.checked_draws},
         {"warmup_calls", protocol.warmup_calls},
         {"timed_calls", protocol.timed_calls},

@@ -52,6 +52,10 @@ std::string Table::heading(const Evaluation& evaluation) const {
   const Protocol& protocol = evaluation.protocol;
   const Ceilings& ceilings = evaluation.ceilings;
   std::string text = fmt::format("task      {}\n", printable(evaluation.task.name));
+  if (const Task& task = evaluation.task; task.fast_limit) {
+    text += fmt::format("precision {}: relative L2 error up to {:g}\n", task.precision(),
+                        task.cases.front().gate.relative_l2.value_or(0));
+  }
   if (!evaluation.solution.name.empty())
     text += fmt::format("solution  {}\n", printable(evaluation.solution.name));
   text +=
@@ -109,7 +113,7 @@ std::string set_summary(std::span<const Evaluation> evaluations, std::span<const
   constexpr std::string_view kLine = "{:<{}}  {:>7}  {:>10}  {:>8}  {:>5}\n";
   std::size_t width = 4;
   for (const Evaluation& evaluation : evaluations)
-    width = std::max(width, printable(evaluation.task.name).size());
+    width = std::max(width, printable(evaluation.task.title()).size());
   std::string text = fmt::format(kLine, "task", width, "passed", "time µs", "speed-up", "SOL");
   std::size_t passed = 0;
   std::size_t scored = 0;
@@ -117,7 +121,7 @@ std::string set_summary(std::span<const Evaluation> evaluations, std::span<const
   for (const Evaluation& evaluation : evaluations) {
     const Summary found = summarize(evaluation.cases);
     text +=
-        fmt::format(kLine, printable(evaluation.task.name), width,
+        fmt::format(kLine, printable(evaluation.task.title()), width,
                     fmt::format("{}/{}", found.passed, found.cases), cell(found.geometric_mean_us, "{:.1f}"),
                     cell(found.mean_speedup, "{:.2f}x"), cell(found.mean_sol_score, "{:.3f}"));
     passed += found.passed == found.cases ? 1 : 0;

@@ -163,7 +163,7 @@ std::string trace_line(const Evaluation& evaluation, const CaseResult& result, c
       {"correctness", correctness_of(result)},
       {"performance", performance_of(result)}};
   const std::string& solution = evaluation.solution.name;
-  return std::string(kLineStart) + canonical(Json(evaluation.task.name)) + R"(,"workload":)" +
+  return std::string(kLineStart) + canonical(Json(evaluation.task.title())) + R"(,"workload":)" +
          workload_of(result.spec) + R"(,"solution":)" +
          canonical(Json(solution.empty() ? "the task's own" : solution)) + R"(,"evaluation":)" +
          canonical(verdict) + R"(,"nearlight":)" + canonical(for_resuming(evaluation, result, digest)) +

@@ -223,8 +223,9 @@ ChildPlan plan_child(const Solution& solution, const Task& task, const BuildTarg
   Specs scalars = task.cases.front().inputs;
   std::erase_if(scalars, [](const ArgumentSpec& input) { return !input.scalar; });
   return {.command = {child_program()},
-          .setup =
-              Json::object({{"module", module_of(solution, target).string()}, {"scalars", to_wire(scalars)}}),
+          .setup = Json::object({{"module", module_of(solution, target).string()},
+                                 {"scalars", to_wire(scalars)},
+                                 {"fast", task.fast}}),
           .hint_on_crash = target.device.is_cuda()
                                ? "; the tensors are in GPU memory, so host code needs --device cpu"
                                : ""};

@@ -172,7 +172,7 @@ TaskCode build_task_code(const Task& task, Device device) {
     const Solution solution = own_solution(task, device);
     if (solution.kind == Solution::Kind::python || solution.kind == Solution::Kind::extension)
       throw InvalidArgument(task.name + " has its solution in Python, which only `bench` and `eval` run");
-    code.solution = Program::load_file(module_of(solution, {device}), "solution");
+    code.solution = Program::load_file(module_of(solution, {device}), "solution").in_mode(task.fast);
     return code;
   } catch (const BuildFailure& failure) {
     throw InvalidArgument(std::string(failure.what()) + ":\n" + failure.output());

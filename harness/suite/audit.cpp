@@ -88,8 +88,8 @@ class OneDraw final : public Examiner {
 
 class CaseAudit {
  public:
-  CaseAudit(const Case& spec, Examiner& examiner, Audit& audit)
-      : spec_(&spec), draw_(examiner), audit_(&audit) {}
+  CaseAudit(const Case& spec, bool fast, Examiner& examiner, Audit& audit)
+      : spec_(&spec), fast_(fast), draw_(examiner), audit_(&audit) {}
 
   /// `solution` is null if it did not build.
   void run(Runner* solution) {
@@ -145,7 +145,7 @@ class CaseAudit {
 
   void report(const std::string& problem) {
     audit_->problems.push_back("case " + std::to_string(spec_->number) + " (" + spec_->label +
-                               "): " + problem);
+                               (fast_ ? "), fast: " : "): ") + problem);
   }
 
   bool must_pass(const std::string& who, const CaseResult& result) {
@@ -182,6 +182,7 @@ class CaseAudit {
   void try_false_results(const Results& honest) {
     try_constants(honest, "zeros", [](const Values&) { return 0.0; });
     try_constants(honest, "the mean", [](const Values& values) { return values.mean(); });
+    if (fast_) return;  // fewer digits are what that mode permits
     // All at once: a float32 result of 16-bit arithmetic has fewer digits than its type.
     Results narrow = honest;
     for (Values& values : narrow) values = values.narrowed();
@@ -189,6 +190,7 @@ class CaseAudit {
   }
 
   const Case* spec_;
+  bool fast_;
   OneDraw draw_;
   Audit* audit_;
 };
@@ -199,10 +201,14 @@ void run_small_cases(Task task, Audit& audit) {
   Session session(task, own_solution(task, Device::cpu()), {.target = {Device::cpu()}}, workbench);
   if (const auto& failure = session.build_failure())
     audit.problems.push_back(std::string(failure->what()) + ":\n" + failure->output());
-  for (const Case& spec : quick_cases(task)) {
-    CaseAudit(spec, session.examiner(), audit).run(session.runner());
-    ++audit.cases;
+  std::vector<Case> cases = quick_cases(task);
+  // The two modes differ by one limit, which one case shows.
+  if (task.fast) {
+    cases.resize(1);
+  } else {
+    audit.cases = cases.size();
   }
+  for (const Case& spec : cases) CaseAudit(spec, task.fast, session.examiner(), audit).run(session.runner());
   if (audit.problems.empty() && std::ranges::count(audit.rejected, "zeros") == 0) {
     audit.problems.emplace_back("zeros are the right result of every small case");
   }
@@ -220,6 +226,7 @@ Audit audit_task(const std::filesystem::path& folder) {
     const Task task = load_task(folder);
     for (const Case& spec : task.cases) check_gate(spec, audit.problems);
     run_small_cases(task, audit);
+    if (task.fast_limit && audit.problems.empty()) run_small_cases(in_fast_mode(task), audit);
   } catch (const BuildFailure& failure) {
     audit.problems.push_back(std::string(failure.what()) + ":\n" + failure.output());
   } catch (const Error& error) {

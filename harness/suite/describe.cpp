@@ -82,10 +82,12 @@ std::string list_tasks(std::span<const Task> tasks) {
 
 std::string describe_task(const Task& task) {
   const Case& first = task.cases.front();
+  const std::string fast_gate =
+      task.fast_limit ? "; with --precision fast, relative L2 error up to " + spelt(*task.fast_limit) : "";
   std::string text = columns({{"task", task.name},
                               {"what", task.description},
                               {"folder", task.folder.string()},
-                              {"gate", describe_gate(first.gate)},
+                              {"gate", describe_gate(first.gate) + fast_gate},
                               {"baseline", task.cuda_baseline}});
 
   std::vector<Row> arguments{{"argument", "name", "dtype", "in case 1"}};

@@ -70,9 +70,25 @@ Program Program::load(const std::filesystem::path& folder, const std::string& ro
   throw InvalidArgument("'" + folder.string() + "' holds no built " + role + " for " + to_string(device));
 }
 
-void Program::run(Call call) const { invoke(role_, run_, call); }
+Program Program::with_run(std::function<Run> run) const {
+  Program made = *this;
+  made.run_ = std::move(run);
+  return made;
+}
+
+Program Program::in_mode(bool fast) const {
+  Program made = *this;
+  made.precision_ = fast ? NEARLIGHT_TASK_FAST : NEARLIGHT_TASK_ACCURATE;
+  return made;
+}
+
+void Program::run(Call call) const {
+  call.context.precision = precision_;
+  invoke(role_, run_, call);
+}
 
 std::size_t Program::workspace_bytes(Call call) const {
+  call.context.precision = precision_;
   std::size_t bytes = 0;
   if (workspace_) invoke(role_, workspace_, call, &bytes);
   return bytes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -34,7 +35,10 @@ class Program {
   static Program load(const std::filesystem::path& folder, const std::string& role, Device device);
 
   /// The same program with another body.
-  [[nodiscard]] Program with_run(std::function<Run> run) const { return {role_, std::move(run), workspace_}; }
+  [[nodiscard]] Program with_run(std::function<Run> run) const;
+
+  /// The same program, told in every call whether the task's fast mode is asked for.
+  [[nodiscard]] Program in_mode(bool fast) const;
 
   /// These throw Error, with the role and the program's own message, if the program reports a failure.
   void run(Call call) const;
@@ -44,6 +48,7 @@ class Program {
   std::string role_;
   std::function<Run> run_;
   std::function<Workspace> workspace_;
+  std::int64_t precision_ = NEARLIGHT_TASK_ACCURATE;
 };
 
 /// `role`.cpu.so or `role`.cuda.so in `folder`, or else `role`.so, if one is there.

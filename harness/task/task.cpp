@@ -129,7 +129,7 @@ Gate read_gate(const TomlField& field, const TomlField& of_case, const Axes& axe
       part.allow_only({"kind"});
       gate.exact = true;
     } else if (kind == "relative_l2") {
-      part.allow_only({"kind", "limit", "rounded"});
+      part.allow_only({"kind", "limit", "fast_limit", "rounded"});
       if (const auto rounded = part.find("rounded")) gate.rounded = rounded->flag();
       gate.relative_l2 = read_non_negative(part.at("limit"));
     } else if (kind == "elementwise") {
@@ -144,6 +144,17 @@ Gate read_gate(const TomlField& field, const TomlField& of_case, const Axes& axe
   if (kinds.empty()) field.fail("a task needs at least one gate");
   if (of_case.find("atol") && !gate.elementwise) of_case.at("atol").fail("needs an elementwise gate");
   return gate;
+}
+
+// For a gate that `read_gate` has accepted.
+std::optional<double> read_fast_limit(const TomlField& gate) {
+  for (const TomlField& part : gate.is_list() ? gate.items() : std::vector{gate}) {
+    const auto limit = part.find("fast_limit");
+    if (!limit) continue;
+    if (!(limit->number() > part.at("limit").number())) limit->fail("must be above 'limit'");
+    return limit->number();
+  }
+  return std::nullopt;
 }
 
 void check_own_limits(const TomlField& kernel, const Gate& gate) {
@@ -211,6 +222,7 @@ void read_kernel(const TomlField& kernel, Task& task) {
     task.cases.back().number = task.cases.size();
   }
   if (task.cases.empty()) kernel.at("cases").fail("a task needs at least one case");
+  task.fast_limit = read_fast_limit(kernel.at("gate"));
 }
 
 }  // namespace
@@ -240,6 +252,16 @@ Task load_task(const std::filesystem::path& folder) {
   }
   if (const auto description = root.at("task").find("description")) task.description = description->text();
   read_kernel(root.at("metadata").at("kernel"), task);
+  return task;
+}
+
+Task in_fast_mode(Task task) {
+  if (!task.fast_limit) {
+    throw InvalidArgument(task.name +
+                          " has no fast mode, as its gate has no 'fast_limit'; leave out --precision fast");
+  }
+  task.fast = true;
+  for (Case& spec : task.cases) spec.gate.relative_l2 = task.fast_limit;
   return task;
 }
 

@@ -77,11 +77,21 @@ struct Task {
   std::string cuda_baseline{};
   std::string published_by{};
   std::vector<Case> cases{};
-  std::string definition{};          ///< the JSON of a SOL-ExecBench problem
-  std::vector<std::string> notes{};  ///< what the user should hear once about the task's files
+  std::string definition{};            ///< the JSON of a SOL-ExecBench problem
+  std::vector<std::string> notes{};    ///< what the user should hear once about the task's files
+  std::optional<double> fast_limit{};  ///< the relative L2 limit of its fast mode, if it has one
+  bool fast = false;                   ///< whether the cases' gates are that mode's
+
+  [[nodiscard]] const char* precision() const { return fast ? "fast" : "accurate"; }
+
+  /// The name under which its results are kept, so that those of the two modes never mix.
+  [[nodiscard]] std::string title() const { return fast ? name + " (fast)" : name; }
 };
 
 /// Reads `folder`/task.toml. Throws InvalidArgument with the file, the line and the cause.
 Task load_task(const std::filesystem::path& folder);
+
+/// The task with the gates of its fast mode. Throws InvalidArgument if it has none.
+Task in_fast_mode(Task task);
 
 }  // namespace nearlight::harness

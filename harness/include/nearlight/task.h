@@ -11,6 +11,8 @@
 extern "C" {
 #endif
 
+enum { NEARLIGHT_TASK_ACCURATE = 0, NEARLIGHT_TASK_FAST = 1 };
+
 /* Later releases only add fields at the end. */
 typedef struct nearlight_task_context {
   size_t struct_bytes;    /* the size of this struct in the caller's release */
@@ -21,7 +23,14 @@ typedef struct nearlight_task_context {
   size_t message_bytes;
   uint64_t seed;      /* for the input maker: which draw to make */
   int32_t for_timing; /* for the input maker: non-zero if the draw is for the timed calls */
+  int64_t precision;  /* for a solution; wide, so that it lies past the padding of a struct that lacks it */
 } nearlight_task_context;
+
+/* Whether the run asks for the task's fast mode, in which a solution answers to the gate's fast_limit. */
+static inline int nearlight_task_is_fast(const nearlight_task_context* context) {
+  return context->struct_bytes >= offsetof(nearlight_task_context, precision) + sizeof(context->precision) &&
+         context->precision == NEARLIGHT_TASK_FAST;
+}
 
 /* Computes the outputs, in stream order, and returns 0 on success. Tensors come in the order of task.toml,
  * always with strides. A scalar is a tensor of rank 0 in host memory. */

@@ -40,6 +40,11 @@ sol::ConvNextV2Gradients read_gradients(TensorList list) {
   return {next(), next(), next(), next(), next(), next(), next(), next(), next(), next(), next()};
 }
 
+sol::Options options_for(const nearlight_task_context* context) {
+  using nearlight::convnext::Precision;
+  return {.precision = nearlight_task_is_fast(context) != 0 ? Precision::fast : Precision::accurate};
+}
+
 }  // namespace
 
 int nearlight_task_run(const DLTensor* inputs, size_t input_count, const DLTensor* outputs,
@@ -48,14 +53,15 @@ int nearlight_task_run(const DLTensor* inputs, size_t input_count, const DLTenso
     sol::convnextv2_backward(read_inputs({inputs, input_count}), read_gradients({outputs, output_count}),
                              {.stream = {context->stream},
                               .workspace = context->workspace,
-                              .workspace_bytes = context->workspace_bytes});
+                              .workspace_bytes = context->workspace_bytes},
+                             options_for(context));
   });
 }
 
 int nearlight_task_workspace(const DLTensor* inputs, size_t input_count, const DLTensor* outputs,
                              size_t output_count, const nearlight_task_context* context, size_t* bytes) {
   return nearlight::kit::status_of(*context, [&] {
-    *bytes = sol::convnextv2_backward_workspace_bytes(read_inputs({inputs, input_count}),
-                                                      read_gradients({outputs, output_count}));
+    *bytes = sol::convnextv2_backward_workspace_bytes(
+        read_inputs({inputs, input_count}), read_gradients({outputs, output_count}), options_for(context));
   });
 }
