@@ -5,6 +5,8 @@ A region runs from `<!-- records: KIND WORDS -->` to `<!-- end -->`:
     cases TASK       a row for each timed case of one task
     tasks PATTERN..  a row for each task whose name matches a pattern, and none that starts with !
     chart TASK       a picture of one task's cases, kept as docs/TASK.svg
+
+With `fast` as the last of its words, a region takes the runs of `--precision fast`, and else never.
 """
 
 import argparse
@@ -20,6 +22,7 @@ from typing import Any
 
 PAGES = ("README.md", "docs/performance.md")
 REGION = re.compile(r"(<!-- records: (\w+) ([^>]*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+FAST = " (fast)"  # ends the title of a run in that mode
 CHART_STYLE = """
 text { font: 12px system-ui, -apple-system, "Segoe UI", Roboto, sans-serif; fill: #5c6675 }
 .strong { font-weight: 600; fill: #161b24 } .title { font-size: 15px }
@@ -38,8 +41,16 @@ class Run:
     record: Any
 
     @property
-    def task(self) -> str:
+    def title(self) -> str:
         return str(self.record["operation"]["metadata"]["title"]).split("/")[-1]
+
+    @property
+    def task(self) -> str:
+        return self.title.removesuffix(FAST)
+
+    @property
+    def fast(self) -> bool:
+        return self.title.endswith(FAST)
 
     @property
     def device(self) -> str:
@@ -55,7 +66,7 @@ class Run:
 
 
 def current_runs(root: Path) -> dict[str, Run]:
-    """For each task, the newest run that has a time and was not revoked."""
+    """For each task and mode, the newest run that has a time and was not revoked."""
     files = {path: json.loads(path.read_text("utf-8")) for path in sorted(root.glob("records/**/*.json"))}
     notes = [file["note"] for file in files.values() if file["format"] == "nearlight-note"]
     revoked = {note["run"] for note in notes if note["kind"] == "revoked"}
@@ -66,7 +77,7 @@ def current_runs(root: Path) -> dict[str, Run]:
         and "timing" in file["run"]["spec"]
         and file["digest"] not in revoked
     ]
-    return {run.task: run for run in sorted(runs, key=lambda run: run.record["run"]["spec"]["observedAt"])}
+    return {run.title: run for run in sorted(runs, key=lambda run: run.record["run"]["spec"]["observedAt"])}
 
 
 def cell(value: float | None, form: str) -> str:
@@ -152,7 +163,7 @@ def chart(run: Run) -> str:
             f'<rect x="{x:.0f}" y="{y:.0f}" width="{length:.1f}" height="{thickness}" rx="2" class="{look}"/>'
         )
 
-    title = f"{run.task} on an {run.device}"
+    title = f"{run.title} on an {run.device}"
     marks = [text(20, 31, title, "strong title")]
     keys = {"bound": "speed of light", "own": "Nearlight", "baseline": run.record["results"]["baseline"]}
     for index, (look, name) in enumerate(keys.items()):
@@ -195,7 +206,10 @@ def generate(root: Path) -> dict[Path, str]:
 
     def fill(region: re.Match[str]) -> str:
         start, kind, words, end = region.groups()
-        chosen = [runs[task] for task in sorted(runs) if is_chosen(task, words.split())]
+        patterns, fast = words.removesuffix(" fast").split(), words.endswith(" fast")
+        chosen = [
+            run for _, run in sorted(runs.items()) if run.fast == fast and is_chosen(run.task, patterns)
+        ]
         if not chosen:
             raise SystemExit(f"records/ has no timed run for '{words}'")
         if kind == "cases":
@@ -204,9 +218,9 @@ def generate(root: Path) -> dict[Path, str]:
             return f"{start}{task_table(chosen)}\n{end}"
         if kind != "chart":
             raise SystemExit(f"'{kind}' is no kind of region; expected cases, tasks or chart")
-        picture = f"docs/{chosen[0].task}.svg"
+        picture = f"docs/{chosen[0].task}{'-fast' * fast}.svg"
         files[root / picture] = chart(chosen[0])
-        return f"{start}![Each case of {chosen[0].task}, beside its baseline and bound]({picture})\n{end}"
+        return f"{start}![Each case of {chosen[0].title}, beside its baseline and bound]({picture})\n{end}"
 
     for page in PAGES:
         files[root / page] = REGION.sub(fill, (root / page).read_text("utf-8"))

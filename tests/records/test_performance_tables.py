@@ -43,6 +43,23 @@ def test_tables_and_chart_follow_the_newest_run_that_stands(tmp_path):
     assert "no timed run for 'another'" in generate("--root", tmp_path).stderr
 
 
+def test_each_mode_fills_its_own_table(tmp_path):
+    task = fixture()["operation"]["metadata"]["title"].split("/")[-1]
+    fast = invented("quick", 10)
+    fast["operation"]["metadata"]["title"] += " (fast)"
+    for document in (invented("careful", 30), fast):
+        save(seal(document), tmp_path / "records")
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "README.md").write_text("")
+    page = tmp_path / "docs/performance.md"
+    regions = (f"cases {task}", f"cases {task} fast", "tasks *")
+    page.write_text("".join(f"<!-- records: {words} -->\n<!-- end -->\n" for words in regions))
+    assert generate("--root", tmp_path).returncode == 0
+    filled = page.read_text().split("<!-- end -->")[:-1]
+    found = [("careful.json" in text, "quick.json" in text) for text in filled]
+    assert found == [(True, False), (False, True), (True, False)]
+
+
 def test_the_docs_are_what_the_committed_records_give():
     done = generate("--check")
     assert done.returncode == 0, done.stderr
