@@ -1,9 +1,12 @@
 """Times PyTorch eager, torch.compile and Nearlight on the task convnext-backward, with one timer.
 
+Nearlight runs in both modes: `accurate` beside PyTorch without TF32, and `fast` beside torch.compile with it.
+
 Exit codes: 0 all results agree with float64; 1 one does not; 2 bad usage, or no such device.
 """
 
 import argparse
+import functools
 import json
 import multiprocessing
 import os
@@ -24,8 +27,8 @@ import nearlight
 
 TASK = Path(__file__).resolve().parents[1] / "tasks" / "convnext" / "backward" / "task.toml"
 CHANNELS = 128
-NEARLIGHT_LIMIT = 1e-5
-PYTORCH_LIMIT = 1e-4  # only to show that it computes the same thing
+NEARLIGHT_LIMITS = {"accurate": 1e-5, "fast": 7e-4}
+PYTORCH_LIMITS = {"accurate": 1e-4, "fast": 5e-3}  # only to show that it computes the same thing
 
 Function = Callable[[Inputs], Sequence[Tensor]]
 
@@ -38,6 +41,10 @@ class Case:
 
     def inputs(self, device: torch.device) -> Inputs:
         return make_inputs(self.axes["B"], self.axes["H"], self.axes["W"], CHANNELS, device)
+
+    @property
+    def tokens(self) -> int:
+        return self.axes["B"] * self.axes["H"] * self.axes["W"]
 
     @property
     def label(self) -> str:
@@ -64,14 +71,14 @@ def read_cases() -> list[Case]:
     ]
 
 
-def configure_pytorch(device: torch.device) -> None:
+def configure_pytorch(device: torch.device, precision: str = "accurate") -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "fast"
 
 
-def run_nearlight(inputs: Inputs) -> Sequence[Tensor]:
-    return nearlight.sol.convnextv2_backward(*inputs, DROP_PATH_PROB, EPS)
+def run_nearlight(inputs: Inputs, precision: str) -> Sequence[Tensor]:
+    return nearlight.sol.convnextv2_backward(*inputs, DROP_PATH_PROB, EPS, precision=precision)
 
 
 def compile_afresh() -> Function:
@@ -82,7 +89,10 @@ def compile_afresh() -> Function:
 
 def warm_cache(case: Case, device: torch.device) -> None:
     configure_pytorch(device)
-    compile_afresh()(Inputs._make(tensor.clone() for tensor in case.inputs(device)))
+    inputs = Inputs._make(tensor.clone() for tensor in case.inputs(device))
+    for precision in PYTORCH_LIMITS:
+        configure_pytorch(device, precision)
+        compile_afresh()(inputs)
 
 
 def compile_side_by_side(cases: Sequence[Case], device: torch.device) -> None:
@@ -139,19 +149,67 @@ def contend(
     return Result(error, timing.median_us if error <= limit else None, timing.timer)
 
 
-def run_case(case: Case, device: torch.device) -> dict[str, Result]:
+def in_float64(inputs: Inputs) -> Sequence[Tensor]:
+    """A few samples at a time, so that a large batch fits. The parameters' gradients are sums over them."""
+    batch, _, height, width = inputs.residual.shape
+    step = max(1, 2**17 // (height * width))
+    parts = [
+        backward(
+            Inputs._make(
+                (tensor if name.endswith("weight") else tensor[first : first + step]).double()
+                for name, tensor in inputs._asdict().items()
+            )
+        )
+        for first in range(0, batch, step)
+    ]
+    grad_x, *sums = zip(*parts, strict=True)
+    return [torch.cat(grad_x), *(torch.stack(terms).sum(0) for terms in sums)]
+
+
+def run_case(case: Case, device: torch.device, *, with_peers: bool) -> dict[str, Result]:
     inputs = case.inputs(device)
-    expected = backward(Inputs._make(tensor.double() for tensor in inputs))
-    results = {"eager": contend(backward, inputs, expected, False, PYTORCH_LIMIT)}
-    results["nearlight"] = contend(run_nearlight, inputs, expected, False, NEARLIGHT_LIMIT)
-    if device.type == "cuda":
-        results["compiled, graph"] = contend(compile_afresh(), inputs, expected, True, PYTORCH_LIMIT)
-        results["nearlight, graph"] = contend(run_nearlight, inputs, expected, True, NEARLIGHT_LIMIT)
+    expected = in_float64(inputs)
+    results: dict[str, Result] = {}
+    if with_peers:
+        results["eager"] = contend(backward, inputs, expected, False, PYTORCH_LIMITS["accurate"])
+    for precision, own, peer in (("accurate", "nearlight", "compiled"), ("fast", "fast", "compiled TF32")):
+        call, limit = functools.partial(run_nearlight, precision=precision), NEARLIGHT_LIMITS[precision]
+        results[own] = contend(call, inputs, expected, False, limit)
+        if with_peers and device.type == "cuda":
+            configure_pytorch(device, precision)
+            results[f"{peer}, graph"] = contend(
+                compile_afresh(), inputs, expected, True, PYTORCH_LIMITS[precision]
+            )
+            configure_pytorch(device)
+            results[f"{own}, graph"] = contend(call, inputs, expected, True, limit)
     return results
 
 
 def print_row(first: str, cells: Sequence[str]) -> None:
     print(f"{first:<20}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
+
+
+def print_results(case: Case, results: dict[str, Result]) -> None:
+    cells = [f"{'WRONG' if r.us is None else f'{r.us:.1f}'} ({r.error:.1e})" for r in results.values()]
+    print_row(f"{case.number or '':>2} {case.label}", cells)
+
+
+def print_per_token(timed: Sequence[tuple[Case, dict[str, Result]]]) -> None:
+    names = list(timed[-1][1])
+    print()
+    print_row("ns a token", names)
+    for case, results in timed:
+        times = [results[name].us for name in names]
+        print_row(
+            f"   {case.label}", ["-" if us is None else f"{1e3 * us / case.tokens:.3f}" for us in times]
+        )
+
+
+def extra_case(text: str) -> Case:
+    found = re.fullmatch(r"B=([1-9]\d*)[, ]H=([1-9]\d*)[, ]W=([1-9]\d*)", text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"expected axes above 0 as in B=320,H=56,W=56, but got {text!r}")
+    return Case(0, dict(zip("BHW", map(int, found.groups()), strict=True)), quick=False)
 
 
 def choose_device(parser: argparse.ArgumentParser, wanted: str) -> torch.device:
@@ -163,10 +221,17 @@ def choose_device(parser: argparse.ArgumentParser, wanted: str) -> torch.device:
     return torch.device(name)
 
 
-def parse_arguments() -> tuple[torch.device, list[Case], Path | None]:
+def parse_arguments() -> tuple[torch.device, list[Case], argparse.Namespace]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto", metavar="auto|cpu|cuda[:N]")
     parser.add_argument("--case", action="append", metavar="N|AXES", help="as in 3 or B=8,H=28; repeatable")
+    parser.add_argument(
+        "--extra",
+        type=extra_case,
+        metavar="B=N,H=N,W=N",
+        help="also time Nearlight alone on this shape, and set its time a token beside the largest case's",
+    )
+    parser.add_argument("--no-peers", action="store_true", help="leave out PyTorch, and so the compiling")
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
 
@@ -181,28 +246,32 @@ def parse_arguments() -> tuple[torch.device, list[Case], Path | None]:
         cases = [case for case in cases if case.quick]
     if options.json and (options.json.is_dir() or not os.access(options.json.parent, os.W_OK)):
         parser.error(f"cannot write {str(options.json)!r}")
-    return device, cases, options.json
+    return device, cases, options
+
+
+def describe(case: Case, results: dict[str, Result]) -> dict[str, object]:
+    return {"number": case.number, "axes": case.axes, "results": {k: asdict(r) for k, r in results.items()}}
 
 
 def main() -> int:
-    device, cases, json_path = parse_arguments()
+    device, cases, options = parse_arguments()
     configure_pytorch(device)
     hardware = f"CPU, {torch.get_num_threads()} threads"
     if device.type == "cuda":
         hardware = torch.cuda.get_device_name(device)
-        compile_side_by_side(cases, device)
+        if not options.no_peers:
+            compile_side_by_side(cases, device)
     # This also starts CUPTI before any graph exists.
     timer = measure(device, lambda: None, lambda: torch.ones(1, device=device), 0, 1).timer
-    print(f"{hardware}; PyTorch {torch.__version__}, float32 without TF32; timer {timer}, cold cache")
+    print(f"{hardware}; PyTorch {torch.__version__}, TF32 only where named; timer {timer}, cold cache")
     print("Median µs, and the worst result's relative L2 error against float64\n")
 
     rows: list[dict[str, Result]] = []
     for case in cases:
-        rows.append(run_case(case, device))
+        rows.append(run_case(case, device, with_peers=not options.no_peers))
         if len(rows) == 1:
             print_row("case", list(rows[0]))
-        cells = [f"{'WRONG' if r.us is None else f'{r.us:.1f}'} ({r.error:.1e})" for r in rows[-1].values()]
-        print_row(f"{case.number:>2} {case.label}", cells)
+        print_results(case, rows[-1])
 
     means: dict[str, float | None] = {}
     for name in rows[0]:
@@ -212,20 +281,27 @@ def main() -> int:
         "geometric mean", [("-" if mean is None else f"{mean:.1f}") + " " * 10 for mean in means.values()]
     )
 
-    if json_path:
+    extra: dict[str, Result] = {}
+    if options.extra:
+        extra = run_case(options.extra, device, with_peers=False)
+        print()
+        print_row("extra shape", list(extra))
+        print_results(options.extra, extra)
+        largest = max(zip(cases, rows, strict=True), key=lambda timed: timed[0].tokens)
+        print_per_token([largest, (options.extra, extra)])
+
+    if options.json:
         report = {
             "format": "nearlight-peers",
             "format_version": 1,
             "device": hardware,
             "torch": torch.__version__,
             "geometric_mean_us": means,
-            "cases": [
-                {"number": case.number, "axes": case.axes, "results": {k: asdict(r) for k, r in row.items()}}
-                for case, row in zip(cases, rows, strict=True)
-            ],
+            "cases": list(map(describe, cases, rows)),
+            "extra": describe(options.extra, extra) if extra else None,
         }
-        json_path.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
-    return 1 if None in means.values() else 0
+        options.json.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+    return int(None in means.values() or any(result.us is None for result in extra.values()))
 
 
 if __name__ == "__main__":

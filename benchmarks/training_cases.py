@@ -19,10 +19,11 @@ class Case:
     autocast: bool = True
     half_input: bool = False
     trains: bool = True
+    tf32: bool = False  # PyTorch may multiply float32 in TF32, and so patched blocks run `fast`
 
 
 def _block(group: str, channels: int, side: int, batch: int = 128) -> Case:
-    autocast = group != "fp32"
+    autocast = group not in ("fp32", "tf32")
     name = f"{channels}x{side}x{side}" + ("" if group in ("tiny", "base", "widths") else f"-{group}")
     # Under autocast a model's residual stream is float32 in the first stage, and 16-bit after it.
     return Case(
@@ -34,6 +35,7 @@ def _block(group: str, channels: int, side: int, batch: int = 128) -> Case:
         autocast=autocast,
         half_input=autocast and side < 56,
         trains=group != "inference",
+        tf32=group == "tf32",
     )
 
 
@@ -45,7 +47,7 @@ CASES = (
     _block("widths", 2816, 7),
     *(
         _block(group, channels, side, batch)
-        for group, batch in (("batch32", 32), ("inference", 128), ("fp32", 128))
+        for group, batch in (("batch32", 32), ("inference", 128), ("fp32", 128), ("tf32", 128))
         for channels, side in ((128, 56), (512, 14))
     ),
     Case("toy-model", "toy", 2, 32, "convnextv2_atto", autocast=False),

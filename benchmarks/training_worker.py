@@ -29,6 +29,7 @@ class Run:
 
     def __init__(self, case: Case, mode: str, device: torch.device) -> None:
         self.case, self.device = case, device
+        torch.set_float32_matmul_precision("high" if case.tf32 else "highest")
         torch.manual_seed(0)
         with device:
             model: Any = (

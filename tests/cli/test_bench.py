@@ -142,10 +142,13 @@ def test_version():
 def test_the_peer_benchmark_times_eager_and_nearlight(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(Path(nearlight.__file__).parents[1])}
     script = ROOT / "benchmarks" / "convnext_backward.py"
-    subprocess.run(
-        [sys.executable, script, *SMALLEST, "--json", tmp_path / "run.json"], env=environment, check=True
-    )
-    (case,) = json.loads((tmp_path / "run.json").read_text())["cases"]
+    options = (*SMALLEST, "--extra", "B=2,H=3,W=5", "--json", tmp_path / "run.json")
+    printed = subprocess.check_output([sys.executable, script, *options], env=environment, text=True)
+    report = json.loads((tmp_path / "run.json").read_text())
+    (case,), extra = report["cases"], report["extra"]
+    assert (extra["axes"], list(extra["results"])) == ({"B": 2, "H": 3, "W": 5}, ["nearlight", "fast"])
+    assert f"{1e3 * extra['results']['fast']['us'] / 30:.3f}" in printed.partition("ns a token")[2]
+    assert case["results"]["fast"]["error"] <= 7e-4
     assert case["axes"] == {"B": 1, "H": 14, "W": 14}
     for name in ("eager", "nearlight"):
         assert case["results"][name]["timer"] == "wall-clock"

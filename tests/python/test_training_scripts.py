@@ -56,6 +56,19 @@ def test_the_benchmark_reports_each_run(tmp_path):
     assert all(f"{result['ms']:.3f}" in done.stdout for result in results)
 
 
+def test_only_the_tf32_cases_allow_tf32():
+    script = """
+import sys; sys.path.insert(0, "benchmarks")
+import torch, training_cases, training_worker
+for name in ("128x56x56-tf32", "128x56x56-fp32"):
+    (case,) = training_cases.select(name)
+    training_worker.Run(case, "eager", torch.device("cpu"))
+    print(case.autocast, torch.get_float32_matmul_precision())
+"""
+    done = python("-c", script)
+    assert done.stdout.splitlines() == ["False high", "False highest"], done.stderr
+
+
 @pytest.mark.parametrize(
     "script", ["benchmarks/convnext_training.py toy --no-compile", "examples/finetune.py"]
 )
