@@ -3,6 +3,7 @@ set(NEARLIGHT_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(NEARLIGHT_CUDA_ARCHITECTURES "" CACHE STRING "Replaces the default GPU targets, as in 90-real")
 
 set(NEARLIGHT_HAS_CUDA OFF)
+set(NEARLIGHT_HAS_HOPPER OFF)
 set(why_no_cuda "NEARLIGHT_CUDA is OFF.")
 if(NEARLIGHT_CUDA)
   find_package(Nvcc MODULE)
@@ -38,6 +39,10 @@ if(NEARLIGHT_HAS_CUDA)
   endif()
   if(NEARLIGHT_CUDA_ARCHITECTURES)
     set(CMAKE_CUDA_ARCHITECTURES ${NEARLIGHT_CUDA_ARCHITECTURES})
+  endif()
+  # Hopper's own instructions need a target of their own, sm_90a.
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8 AND CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all|native)")
+    set(NEARLIGHT_HAS_HOPPER ON)
   endif()
   # CMake 3.25 knows no C++20 flag for nvcc.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -20,4 +20,13 @@ NEARLIGHT_HOST_DEVICE constexpr Integer round_up(Integer value, Multiple multipl
   return ceil_div(value, multiple) * static_cast<Integer>(multiple);
 }
 
+/// Within two units in the last place, without the subroutine that a GPU's exact division calls.
+NEARLIGHT_HOST_DEVICE inline float quick_quotient(float value, float divisor) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(value, divisor);
+#else
+  return value / divisor;
+#endif
+}
+
 }  // namespace nearlight

@@ -13,7 +13,8 @@
 namespace nearlight::cuda {
 
 /// `early` lets a kernel start while the previous one runs; it must then call ptx::wait_for_previous_kernel.
-enum class Start : std::uint8_t { after_previous, early };
+/// `all_at_once` is a cooperative launch, whose blocks may wait for each other.
+enum class Start : std::uint8_t { after_previous, early, all_at_once };
 
 /// What the smallest multiprocessor from sm_80 on gives a block.
 inline constexpr std::size_t kPortableSharedBytes = std::size_t{99} << 10U;
@@ -48,19 +49,29 @@ bool configure_kernel(const Launch& launch) {
   return state == overlapping;
 }
 
-template <auto Kernel, class... Arguments>
-void launch(const Launch& launch, const Arguments&... arguments) {
-  const bool can_start_early = configure_kernel<Kernel>(launch);
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
+inline cudaLaunchConfig_t config_of(const Launch& launch) {
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(launch.blocks));
   config.blockDim = dim3(static_cast<unsigned>(launch.threads));
   config.dynamicSmemBytes = launch.shared_bytes;
   config.stream = static_cast<cudaStream_t>(launch.stream.handle);
-  config.attrs = &early;
-  config.numAttrs = can_start_early && launch.start == Start::early ? 1 : 0;
+  return config;
+}
+
+template <auto Kernel, class... Arguments>
+void launch(const Launch& launch, const Arguments&... arguments) {
+  const bool can_start_early = configure_kernel<Kernel>(launch);
+  cudaLaunchConfig_t config = config_of(launch);
+  cudaLaunchAttribute start{};
+  if (launch.start == Start::all_at_once) {
+    start.id = cudaLaunchAttributeCooperative;
+    start.val.cooperative = 1;
+  } else if (launch.start == Start::early && can_start_early) {
+    start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    start.val.programmaticStreamSerializationAllowed = 1;
+  }
+  config.attrs = &start;
+  config.numAttrs = start.id == cudaLaunchAttributeIgnore ? 0 : 1;
   check_cuda(cudaLaunchKernelEx(&config, Kernel, arguments...), launch.name);
 }
 

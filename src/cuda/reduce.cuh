@@ -21,6 +21,22 @@ __device__ Real sum_over_lanes(Real value) {
   return value;
 }
 
+/// Sums each value over `Count` lanes that lie `Stride` apart, and gives the i-th of them sum i. Each
+/// exchange halves what a lane keeps. It overwrites the values.
+template <int Stride, int Count>
+__device__ float scatter_sums(float (&values)[Count]) {
+#pragma unroll
+  for (int kept = Count / 2; kept >= 1; kept /= 2) {
+    const bool upper = (lane_index() & kept * Stride) != 0;
+#pragma unroll
+    for (int i = 0; i < kept; ++i) {
+      values[i] = (upper ? values[i + kept] : values[i]) +
+                  __shfl_xor_sync(0xffffffffU, upper ? values[i] : values[i + kept], kept * Stride);
+    }
+  }
+  return values[0];
+}
+
 /// The sum over the block, given to every thread. A kernel may call it again at once.
 template <int Threads>
 __device__ float sum_over_block(float value) {
@@ -48,6 +64,29 @@ __device__ float sum_terms(int first, int end, int step, const Term& term) {
 #pragma unroll
     for (int i = 0; i < Batch; ++i) batch += start + i * step < end ? terms[i] : 0.0F;
     total += batch;
+  }
+  return total;
+}
+
+__device__ inline float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+__device__ inline float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
+
+/// The sum of the vectors at `from` in the parts first, first + step, … of `size` floats each.
+template <class Vector, int Batch>
+__device__ Vector sum_parts(const float* from, int size, int first, int parts, int step) {
+  Vector total{};
+#pragma unroll 1
+  for (int start = first; start < parts; start += Batch * step) {
+    Vector terms[Batch];
+#pragma unroll
+    for (int i = 0; i < Batch; ++i) {
+      const int part = start + i * step;
+      terms[i] = part < parts ? __ldcg(reinterpret_cast<const Vector*>(from + part * size)) : Vector{};
+    }
+#pragma unroll
+    for (const Vector& term : terms) total = total + term;
   }
   return total;
 }

@@ -1,5 +1,6 @@
 target_sources(nearlight_ops PRIVATE dispatch.cpp forward_plan.cpp plan.cpp sol.cpp validate.cpp variants.cpp)
 add_subdirectory(cpu)
+add_subdirectory(hopper)
 
 if(NEARLIGHT_HAS_CUDA)
   target_sources(nearlight_ops PRIVATE

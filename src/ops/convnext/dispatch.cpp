@@ -20,12 +20,11 @@ const Pass<BackwardProblem>& pass_of(const Variant& variant, const BackwardProbl
 template <class Problem>
 const Pass<Problem>& choose_pass(const ArgumentChecker& check, const Problem& problem,
                                  std::string_view name) {
-  const DeviceKind kind = properties_of(check.device()).kind;
+  const DeviceProperties& device = properties_of(check.device());
   for (const Variant& variant : variant_table()) {
-    if (variant.kind == kind &&
-        (name.empty() ? variant.is_preferred(problem.shape, problem.dtype, problem.precision)
+    if ((name.empty() ? variant.is_preferred(problem.shape, problem.dtype, problem.precision)
                       : name == variant.name) &&
-        variant.computes(problem.dtype)) {
+        variant.runs(device, problem.dtype)) {
       return pass_of(variant, problem);
     }
   }
@@ -119,10 +118,10 @@ void backward(const BackwardArguments& arguments, const Context& context, const 
 }
 
 std::vector<std::string> variants(Device device, DType branch_dtype) {
-  const DeviceKind kind = properties_of(device).kind;
+  const DeviceProperties& properties = properties_of(device);
   std::vector<std::string> names;
   for (const Variant& variant : variant_table()) {
-    if (variant.kind == kind && variant.computes(branch_dtype)) names.emplace_back(variant.name);
+    if (variant.runs(properties, branch_dtype)) names.emplace_back(variant.name);
   }
   return names;
 }

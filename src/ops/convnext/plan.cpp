@@ -39,16 +39,16 @@ TokenSplit split_expand(const Shape& shape, const DeviceProperties& device) {
   return split;
 }
 
+float* only_if(bool wanted, float* part) { return wanted ? part : nullptr; }
+
+}  // namespace
+
 int choose_depthwise_workers(const Shape& shape, const DeviceProperties& device) {
   constexpr int kResidentBlocks = 2;
   const int most =
       std::max(kResidentBlocks * device.multiprocessors / ceil_div(shape.channels, kDepthwiseChannels), 1);
   return ceil_div(depthwise_tiles(shape), ceil_div(depthwise_tiles(shape), most));
 }
-
-float* only_if(bool wanted, float* part) { return wanted ? part : nullptr; }
-
-}  // namespace
 
 BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device, Products products) {
   return {

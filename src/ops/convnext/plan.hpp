@@ -77,6 +77,8 @@ struct BackwardPlan {
   }
 };
 
+int choose_depthwise_workers(const Shape& shape, const DeviceProperties& device);
+
 BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device,
                            Products products = Products::fused);
 

@@ -146,10 +146,12 @@ struct BackwardProblem {
   /// q for one sample and hidden channel, where t = γ s g / m² and `mean_t` is its mean over k.
   [[nodiscard]] NEARLIGHT_HOST_DEVICE float activation_factor(float gamma_s, float g, float m,
                                                               float mean_t) const {
+    const float per_mean = quick_quotient(gamma_s, m);
     if (grn_gradient == GrnGradient::benchmark) {
-      return (gamma_s / m - gamma_s / m * (g / m) / static_cast<float>(shape.hidden)) / (g + grn_eps);
+      const float share = quick_quotient(g, m * static_cast<float>(shape.hidden));
+      return quick_quotient(per_mean - per_mean * share, g + grn_eps);
     }
-    return g == 0 ? 0.0F : (gamma_s / m - mean_t) / g;
+    return g == 0 ? 0.0F : quick_quotient(per_mean - mean_t, g);
   }
 };
 

@@ -7,6 +7,7 @@
 #include "ops/convnext/cpu/forward.hpp"
 #include "ops/convnext/cuda/backward.hpp"
 #include "ops/convnext/cuda/forward.hpp"
+#include "ops/convnext/hopper/backward.hpp"
 
 namespace nearlight::convnext {
 namespace {
@@ -29,6 +30,14 @@ constexpr std::array kVariants{
             .is_preferred = prefers_library,
             .forward = {gpu::forward_workspace_bytes<Products::library>, gpu::forward<Products::library>},
             .backward = {gpu::backward_workspace_bytes<Products::library>, gpu::backward<Products::library>}},
+#ifdef NEARLIGHT_HAS_HOPPER
+    Variant{.name = "hopper",
+            .kind = DeviceKind::cuda,
+            .compute_capability = hopper::kComputeCapability,
+            .computes = [](DType branch) { return branch == DType::f32; },
+            .forward = {gpu::forward_workspace_bytes<Products::fused>, gpu::forward<Products::fused>},
+            .backward = {hopper::backward_workspace_bytes, hopper::backward}},
+#endif
     Variant{.name = "portable",
             .kind = DeviceKind::cuda,
             .forward = {gpu::forward_workspace_bytes<Products::fused>, gpu::forward<Products::fused>},

@@ -20,12 +20,18 @@ struct Pass {
 struct Variant {
   std::string_view name;
   DeviceKind kind;
+  int compute_capability = 0;  // if not 0, the only one that it runs on
   bool (*computes)(DType branch) = [](DType) { return true; };
   bool (*is_preferred)(const Shape&, DType branch, Precision) = [](const Shape&, DType, Precision) {
     return true;
   };
   Pass<ForwardProblem> forward;
   Pass<BackwardProblem> backward;
+
+  [[nodiscard]] bool runs(const DeviceProperties& device, DType branch) const {
+    return kind == device.kind &&
+           (compute_capability == 0 || compute_capability == device.compute_capability) && computes(branch);
+  }
 };
 
 /// Every variant of this build. Unless the caller names one, the first that fits and is preferred runs.

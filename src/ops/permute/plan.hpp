@@ -4,9 +4,9 @@
 #include <array>
 #include <cstdint>
 
+#include "core/small_divisor.hpp"
 #include "nearlight/device.hpp"
 #include "ops/permute/layout.hpp"
-#include "ops/permute/small_divisor.hpp"
 
 namespace nearlight::permutation {
 

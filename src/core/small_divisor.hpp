@@ -22,12 +22,15 @@ struct SmallDivisor {
     return {static_cast<std::uint32_t>(value), static_cast<std::uint32_t>(multiplier), shift};
   }
 
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE constexpr std::uint32_t quotient(std::uint32_t number) const {
+    return (static_cast<std::uint32_t>((std::uint64_t{number} * multiplier) >> 32U) + number) >> shift;
+  }
+
   /// Leaves the quotient in `number`, and returns the remainder.
   NEARLIGHT_HOST_DEVICE constexpr std::uint32_t split(std::uint32_t& number) const {
-    const auto high = static_cast<std::uint32_t>((std::uint64_t{number} * multiplier) >> 32U);
-    const std::uint32_t quotient = (high + number) >> shift;
-    const std::uint32_t remainder = number - (quotient * value);
-    number = quotient;
+    const std::uint32_t whole = quotient(number);
+    const std::uint32_t remainder = number - (whole * value);
+    number = whole;
     return remainder;
   }
 };

@@ -1,0 +1,96 @@
+// A block takes one channel of every sample, so that it completes that channel's depthwise gradients alone.
+// Its last warps, which have no strips where images are small, first add up the parts of the other gradients.
+
+#include "cuda/launch.cuh"
+#include "cuda/ptx/grid_dependency.cuh"
+#include "ops/convnext/hopper/strips.cuh"
+#include "ops/convnext/hopper/sums.cuh"
+
+namespace nearlight::convnext::hopper {
+namespace {
+
+constexpr int kThreads = 512;
+constexpr int kWarps = kThreads / kWarpSize;
+constexpr int kFirstWeightThread = kThreads - WeightSum::kThreads;
+constexpr int kFirstWeightWarp = kFirstWeightThread / kWarpSize;
+
+constexpr std::size_t shared_bytes_for(int width) {
+  return sizeof(StripFilter) + sizeof(float) * kWarps * strip_floats(width);
+}
+
+__device__ void store_depthwise_sum(const Call& call, int index, float sum) {
+  const ParameterPointers<float>& grad = call.problem.grad;
+  *(index < kFilterTaps ? grad.dwconv_weight + block_index() * kFilterTaps + index
+                        : grad.dwconv_bias + block_index()) = sum;
+}
+
+__device__ void sum_portable_depthwise(const Call& call, int index) {
+  const bool is_tap = index < kFilterTaps;
+  const float* first = is_tap ? call.scratch.dwconv_weight.values + block_index() * kFilterTaps + index
+                              : call.scratch.dwconv_bias.values + block_index();
+  const int size = is_tap ? kChannels * kFilterTaps : kChannels;
+  store_depthwise_sum(call, index, sum_terms<16>(0, call.plan.depthwise_workers, 1, [&](int part) {
+                        return __ldcg(first + part * size);
+                      }));
+}
+
+__global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_constant__ Call call) {
+  extern __shared__ __align__(16) std::byte strip_shared[];
+  auto& filter = *reinterpret_cast<StripFilter*>(strip_shared);
+  auto* warps_memory = reinterpret_cast<float*>(strip_shared + sizeof(StripFilter));
+  const int warp_floats = strip_floats(call.problem.shape.width);
+  const StripWarp strips(call, block_index(), warps_memory + warp_index() * warp_floats);
+  const int busy_warps =
+      call.plan.strips ? min(ceil_div(call.problem.shape.tokens(), kWarpPixels), kWarps) : 0;
+  const bool has_strips = warp_index() < busy_warps;
+  const int first = warp_index() * kWarpPixels;
+
+  if (has_strips) strips.start_images(first);
+  if (thread_index() < kFilterTaps) {
+    filter.rows[thread_index() / kFilterSize][thread_index() % kFilterSize] =
+        call.problem.parameters.dwconv_weight[block_index() * kFilterTaps + thread_index()];
+  }
+  if (thread_index() < kWindow) filter.zeros[thread_index()] = 0;
+  const WeightSum weight_sum(call, max(thread_index() - kFirstWeightThread, 0));
+  ptx::wait_for_previous_kernel();
+  if (has_strips) strips.start_grad_conv(first, 0);
+  __syncthreads();
+
+  if (warp_index() >= kFirstWeightWarp) {
+    weight_sum.run();
+  } else if (warp_index() == kFirstWeightWarp - 1) {
+    sum_biases(call);
+    sum_norms(call);
+  }
+  if (!call.plan.strips) {
+    if (thread_index() < kStripSums) sum_portable_depthwise(call, thread_index());
+    return;
+  }
+  constexpr int kStep = kWarps * kWarpPixels;
+  if (call.problem.shape.tokens() > 2 * kStep) {
+    strips.run<true>(first, kStep, filter);
+  } else if (has_strips) {
+    strips.run<false>(first, kStep, filter);
+  }
+  __syncthreads();
+  if (thread_index() < kStripSums) {
+    store_depthwise_sum(call, thread_index(), sum_terms<2>(0, busy_warps, 1, [&](int warp) {
+                          return StripWarp::sum_of(warps_memory + warp * warp_floats, thread_index());
+                        }));
+  }
+}
+
+}  // namespace
+
+void launch_channel_gradients(const Call& call, StreamView stream) {
+  launch<channel_gradients>(
+      {.name = "channel_gradients",
+       .blocks = kChannels,
+       .threads = kThreads,
+       .shared_bytes = call.plan.strips ? shared_bytes_for(call.problem.shape.width) : sizeof(StripFilter),
+       .stream = stream,
+       .most_shared_bytes = shared_bytes_for(kWidestStripImage)},
+      call);
+}
+
+}  // namespace nearlight::convnext::hopper

@@ -1,0 +1,177 @@
+// Operands of Hopper's products in shared memory, and their way there from float32 in global memory.
+#pragma once
+
+#include "cuda/element.cuh"
+#include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/warpgroup.cuh"
+#include "cuda/reduce.cuh"
+
+namespace nearlight::convnext::hopper {
+
+using namespace nearlight::cuda;
+
+/// The compiler cannot lift what follows from it out of a loop, where addresses would crowd out the sums.
+__device__ inline int fresh_thread_index() {
+  unsigned index = 0;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index < 1024);
+  return static_cast<int>(index);
+}
+__device__ inline int fresh_lane() { return fresh_thread_index() % kWarpSize; }
+__device__ inline int fresh_warp() { return fresh_thread_index() / kWarpSize; }
+
+inline constexpr int kPanelRows = 128;
+inline constexpr int kPanelColumns = 64;
+inline constexpr int kRowBytes = 2 * kPanelColumns;
+inline constexpr int kPlaneBytes = kPanelRows * kRowBytes;
+inline constexpr int kStepDepth = 16;
+
+/// A matrix as high and low parts in 16 bits. Piece i of 16 bytes of row r lies at place i ^ r % 8.
+struct alignas(1024) Panel {
+  std::byte planes[2][kPlaneBytes];
+
+  [[nodiscard]] __device__ std::uint32_t address(int plane = 0) const {
+    return ptx::shared_address(planes[plane]);
+  }
+  __device__ static int offset(int row, int piece) { return row * kRowBytes + (piece ^ row % 8) * 16; }
+};
+
+/// How a matrix is rounded: to `Half`, with a second plane for the rest or without.
+template <class HalfType, int PlaneCount>
+struct Form {
+  using Half = HalfType;
+  static constexpr int kPlanes = PlaneCount;
+
+  struct Pair {
+    std::uint32_t planes[2];
+  };
+
+  __device__ static Pair round(float first, float second) {
+    const std::uint32_t high = pack_pair<Half>(first, second);
+    const float2 kept = unpack_pair<Half>(high);
+    return {{high, pack_pair<Half>(first - kept.x, second - kept.y)}};
+  }
+};
+
+using Split = Form<__nv_bfloat16, 2>;
+
+/// A thread's share of a panel: 8 rows of 4 columns.
+struct Patch {
+  float4 vectors[8];
+
+  /// `Threads` threads share 8 rows for every 16 of them.
+  template <int Threads>
+  __device__ static int first_row() {
+    return fresh_thread_index() % Threads / 16 * 8;
+  }
+  __device__ static int first_column() { return fresh_thread_index() % 16 * 4; }
+
+  __device__ void load_rows(const float* first, std::int64_t stride, bool wanted = true) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      vectors[i] = wanted ? __ldg(reinterpret_cast<const float4*>(first + i * stride)) : float4{};
+  }
+
+  /// From a matrix that holds the transpose. Only the first `wanted` columns are read.
+  __device__ void load_columns(const float* first, int stride, int wanted) {
+    Octet columns[4] = {};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i < wanted) columns[i] = load_octet(first + i * stride);
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) vectors[i] = {columns[0][i], columns[1][i], columns[2][i], columns[3][i]};
+  }
+
+  template <class Rounding>
+  __device__ void store(Panel& panel, int first_row) const {
+    const int place = Panel::offset(first_row, first_column() / 8) + first_column() % 8 * 2;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const float4 values = vectors[i];
+      const auto left = Rounding::round(values.x, values.y);
+      const auto right = Rounding::round(values.z, values.w);
+#pragma unroll
+      for (int plane = 0; plane < Rounding::kPlanes; ++plane) {
+        *reinterpret_cast<uint2*>(&panel.planes[plane][(place ^ i * 16) + i * kRowBytes]) = {
+            left.planes[plane], right.planes[plane]};
+      }
+    }
+  }
+};
+
+/// Where the lane points when its warp moves 16 columns of its 16 rows.
+template <int Warps>
+__device__ int fragment_offset(int step) {
+  return Panel::offset(fresh_warp() % Warps * 16 + fresh_lane() % 16, fresh_lane() / 16) ^ step * 32;
+}
+
+/// A warp's 16×64 part of a product's result, rounded to serve as an operand.
+template <class Rounding>
+struct Fragments {
+  static constexpr int kSteps = kPanelColumns / kStepDepth;
+  std::uint32_t planes[Rounding::kPlanes][kSteps][4];
+
+  __device__ explicit Fragments(const float (&values)[32]) {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const auto pair = Rounding::round(values[2 * i], values[2 * i + 1]);
+#pragma unroll
+      for (int plane = 0; plane < Rounding::kPlanes; ++plane)
+        planes[plane][i / 4][i % 4] = pair.planes[plane];
+    }
+  }
+
+  /// Each of `Warps` warps writes its 16 rows of a plane.
+  template <int Warps>
+  __device__ void store(int plane, std::uint32_t to) const {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step)
+      ptx::store_matrices(to + fragment_offset<Warps>(step), planes[plane][step]);
+  }
+};
+
+/// Calls visit(plane of a, plane of b) for each term but low·low, the small ones first.
+template <int PlanesOfA, int PlanesOfB, class Visitor>
+__device__ void for_each_term(const Visitor& visit) {
+  if constexpr (PlanesOfA == 2) visit(1, 0);
+  if constexpr (PlanesOfB == 2) visit(0, 1);
+  visit(0, 0);
+}
+
+/// Starts sum = aᵀ b.
+template <class RoundingOfA, class RoundingOfB>
+__device__ void start_product(float (&sum)[32], const Panel& a, std::uint32_t b) {
+  bool adds = false;
+  const std::uint64_t first_a = ptx::swizzled_operand(a.address());
+  const std::uint64_t first_b = ptx::swizzled_operand(b);
+  ptx::begin_products();
+  for_each_term<RoundingOfA::kPlanes, RoundingOfB::kPlanes>([&](int plane_a, int plane_b) {
+#pragma unroll
+    for (int row = 0; row < kPanelRows; row += kStepDepth) {
+      ptx::multiply_down_rows<typename RoundingOfA::Half>(
+          sum, first_a + (plane_a * kPlaneBytes + row * kRowBytes) / 16,
+          first_b + (plane_b * kPlaneBytes + row * kRowBytes) / 16, adds);
+      adds = true;
+    }
+  });
+  ptx::commit_products();
+}
+
+/// Starts sum = a bᵀ, plus itself if `adds`. Both are rounded alike.
+template <class Rounding>
+__device__ void start_product(float (&sum)[64], const Fragments<Rounding>& a, const Panel& b, bool adds) {
+  const std::uint64_t first_b = ptx::swizzled_operand(b.address());
+  ptx::begin_products();
+  for_each_term<Rounding::kPlanes, Rounding::kPlanes>([&](int plane_a, int plane_b) {
+#pragma unroll
+    for (int step = 0; step < Fragments<Rounding>::kSteps; ++step) {
+      ptx::multiply_along_rows<typename Rounding::Half>(
+          sum, a.planes[plane_a][step], first_b + (plane_b * kPlaneBytes + step * kStepDepth * 2) / 16, adds);
+      adds = true;
+    }
+  });
+  ptx::commit_products();
+}
+
+}  // namespace nearlight::convnext::hopper

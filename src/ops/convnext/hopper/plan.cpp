@@ -1,0 +1,69 @@
+#include "ops/convnext/hopper/plan.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace nearlight::convnext::hopper {
+
+bool has_served_shape(const BackwardProblem& problem) {
+  const Shape& shape = problem.shape;
+  const bool reads_planes =
+      problem.grad_y.layout == Layout::nchw || problem.normalized.layout == Layout::nchw;
+  return problem.dtype == DType::f32 && shape.channels == kChannels && shape.hidden == kHidden &&
+         (!reads_planes || shape.sample_tokens() % 4 == 0);
+}
+
+bool serves(const BackwardProblem& problem) {
+  const ParameterPointers<const float>& parameters = problem.parameters;
+  if (!has_served_shape(problem) || !parameters.has_grn() || parameters.layer_scale != nullptr) return false;
+  return std::ranges::all_of(
+      std::initializer_list{parameters.expand_weight, parameters.project_weight, problem.global_norm},
+      [](const float* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; });
+}
+
+Plan plan_backward(const BackwardProblem& problem, const DeviceProperties& device, int resident_workers) {
+  const Shape& shape = problem.shape;
+  Plan plan{.sample_tiles = ceil_div(shape.sample_tokens(), kTileTokens)};
+  plan.tiles = shape.batch * plan.sample_tiles;
+  plan.worker_tiles = ceil_div(plan.tiles, resident_workers);
+  plan.workers = ceil_div(plan.tiles, plan.worker_tiles);
+  plan.per_sample = SmallDivisor::of(plan.sample_tiles);
+  plan.per_worker = SmallDivisor::of(plan.worker_tiles);
+  plan.per_plane = SmallDivisor::of(shape.sample_tokens());
+  plan.per_row = SmallDivisor::of(shape.width);
+  plan.strips = problem.grad_y.layout == Layout::nchw && problem.x.layout == Layout::nchw &&
+                problem.grad_x.layout == Layout::nchw && shape.width % kStripPixels == 0 &&
+                shape.width <= kWidestStripImage;
+  plan.depthwise_workers = plan.strips ? 0 : choose_depthwise_workers(shape, device);
+  return plan;
+}
+
+Scratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem, const Plan& plan) {
+  const auto floats = [&](std::int64_t count, std::int64_t size) { return carver.take<float>(count * size); };
+  const auto depthwise_parts = [&](int size) {
+    return Parts{floats(plan.depthwise_workers, size), plan.depthwise_workers};
+  };
+  const int meetings = plan.workers + problem.shape.batch - 1;
+  return {.grad_conv = floats(problem.shape.tokens(), kChannels),
+          .staged = floats(plan.workers, std::int64_t{kFeeds} * kFeedSlots * kTileTokens * kChannels),
+          .grad_peaks = floats(plan.workers, kWorkerFeedWarps),
+          .s = floats(meetings, kHidden),
+          .t = floats(meetings, kWorkerWarps),
+          .project_weight = floats(plan.workers, std::int64_t{kHidden} * kChannels),
+          .expand_weight = floats(plan.workers, std::int64_t{kHidden} * kChannels),
+          .project_bias = floats(plan.workers, std::int64_t{kFeeds} * kChannels),
+          .expand_bias = floats(plan.workers, kHidden),
+          .grn_weight = floats(plan.workers, kHidden),
+          .norm_weight = floats(plan.workers, std::int64_t{kSlices} * kChannels),
+          .norm_bias = floats(plan.workers, std::int64_t{kSlices} * kChannels),
+          .dwconv_weight = depthwise_parts(kChannels * kFilterTaps),
+          .dwconv_bias = depthwise_parts(kChannels)};
+}
+
+std::size_t most_workspace_bytes(const BackwardProblem& problem, const DeviceProperties& device) {
+  Plan plan = plan_backward(problem, device, 1);
+  plan.workers = std::min(plan.tiles, device.multiprocessors / kSlices);
+  return workspace_bytes(problem, plan);
+}
+
+}  // namespace nearlight::convnext::hopper

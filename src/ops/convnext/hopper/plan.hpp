@@ -1,0 +1,88 @@
+// How the Hopper variant shares out the backward pass, and its workspace. All of it is host arithmetic.
+//
+// A worker is a cluster of four blocks, each with a slice of the hidden channels. It takes a range of tiles,
+// and no tile spans two samples.
+#pragma once
+
+#include <cstdint>
+
+#include "core/small_divisor.hpp"
+#include "ops/convnext/plan.hpp"
+
+namespace nearlight::convnext::hopper {
+
+inline constexpr int kChannels = 128;
+inline constexpr int kHidden = 512;
+inline constexpr int kSlices = 4;
+inline constexpr int kSliceHidden = kHidden / kSlices;
+inline constexpr int kTileTokens = 64;
+inline constexpr int kHiddenThreads = 256;  // those of a block that hold sums over tokens
+inline constexpr int kWorkerWarps = kSlices * kHiddenThreads / 32;
+inline constexpr int kFeeds = 2;  // places in shared memory for a tile of an image
+inline constexpr int kWorkerFeedWarps = kSlices * 4;
+inline constexpr int kFeedSlots = 2;  // places in the workspace for each
+
+inline constexpr int kStripPixels = 14;  // of one row, for one thread of the depthwise step
+inline constexpr int kWidestStripImage = 112;
+
+struct Plan {
+  int sample_tiles = 0;
+  int tiles = 0;
+  int worker_tiles = 0;
+  int workers = 0;
+  bool strips = false;  // if not, the portable depthwise kernel runs
+  int depthwise_workers = 0;
+
+  SmallDivisor per_sample{};
+  SmallDivisor per_worker{};
+  SmallDivisor per_plane{};
+  SmallDivisor per_row{};
+
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int sample_of(int tile) const {
+    return static_cast<int>(per_sample.quotient(static_cast<unsigned>(tile)));
+  }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int worker_of(int tile) const {
+    return static_cast<int>(per_worker.quotient(static_cast<unsigned>(tile)));
+  }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int first_worker_of(int sample) const {
+    return worker_of(sample * sample_tiles);
+  }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE int last_worker_of(int sample) const {
+    return worker_of((sample + 1) * sample_tiles - 1);
+  }
+};
+
+/// What `serves` can tell without pointers.
+bool has_served_shape(const BackwardProblem& problem);
+
+/// Whether the kernels can compute this problem.
+bool serves(const BackwardProblem& problem);
+
+/// `resident_workers` is how many clusters the GPU holds at once.
+Plan plan_backward(const BackwardProblem& problem, const DeviceProperties& device, int resident_workers);
+
+/// Unless said, each is a part for every worker.
+struct Scratch {
+  float* grad_conv = nullptr;   // du: [C, tokens] for strips, else [tokens, C]
+  float* staged = nullptr;      // tiles on their way to shared memory: [kFeeds, kFeedSlots] for each worker
+  float* grad_peaks = nullptr;  // the largest |dy| that a warp of the feeds saw
+  float* s = nullptr;           // [K] for each TokenSplit::meeting of a worker and a sample
+  float* t = nullptr;           // Σ t over a warp's hidden channels: [kWorkerWarps] for each meeting
+
+  float* project_weight = nullptr;  // Σ P·κ, in the order of the threads' registers
+  float* expand_weight = nullptr;   // Q, likewise
+  float* project_bias = nullptr;    // for every feed
+  float* expand_bias = nullptr;
+  float* grn_weight = nullptr;
+  float* norm_weight = nullptr;  // for every block
+  float* norm_bias = nullptr;    // for every block
+  Parts dwconv_weight{};         // of the portable depthwise kernel
+  Parts dwconv_bias{};
+};
+
+Scratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem, const Plan& plan);
+
+/// Enough for any number of workers that the GPU can hold.
+std::size_t most_workspace_bytes(const BackwardProblem& problem, const DeviceProperties& device);
+
+}  // namespace nearlight::convnext::hopper

@@ -1,0 +1,24 @@
+// The kernels of the Hopper variant, in the order of their launches.
+#pragma once
+
+#include "ops/convnext/hopper/plan.hpp"
+
+namespace nearlight::convnext::hopper {
+
+/// What both kernels take, by value.
+struct Call {
+  BackwardProblem problem;
+  Plan plan;
+  Scratch scratch;
+};
+
+/// How many workers of `mlp_gradient` the current device holds at once; 0 if it cannot run them.
+int count_resident_workers();
+
+/// Passes 1 and 2: du, and the parts of every gradient but the depthwise ones.
+void launch_mlp_gradient(const Call& call, StreamView stream);
+
+/// Pass 3 where the plan has strips, and the sums of all parts.
+void launch_channel_gradients(const Call& call, StreamView stream);
+
+}  // namespace nearlight::convnext::hopper

@@ -1,0 +1,161 @@
+// The Hopper variant's kernels. With few workers, small inputs reach long ranges of tiles.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <thread>
+
+#include "ops/block_case.hpp"
+#include "ops/convnext/hopper/backward.hpp"
+#include "ops/convnext/hopper/plan.hpp"
+#include "ops/convnext/validate.hpp"
+#include "support/devices.hpp"
+
+namespace nearlight::test {
+namespace {
+
+namespace hopper = convnext::hopper;
+using convnext::Gelu;
+using convnext::Precision;
+
+BlockInputs block(std::size_t batch, std::size_t height, std::size_t width, Gelu gelu = Gelu::erf,
+                  unsigned seed = 1) {
+  return random_block({batch, height, width, hopper::kChannels, hopper::kHidden}, gelu, seed);
+}
+
+void run_with(const BackwardCase& call, int workers) {
+  const ArgumentChecker check("test", "x", call.arguments().x, Pointers::required);
+  const convnext::BackwardProblem problem = convnext::check_backward(check, call.arguments(), call.options());
+  ASSERT_TRUE(hopper::serves(problem));
+  const DeviceProperties& device = properties_of(Device::cuda());
+  const Buffer workspace = call.poisoned_workspace(hopper::most_workspace_bytes(problem, device));
+  hopper::backward_with_workers(problem, device, workers, {{}, workspace.data(), workspace.bytes()});
+  synchronize(Device::cuda());
+}
+
+class Hopper : public testing::TestWithParam<Precision> {
+ protected:
+  void SetUp() override {
+    require_device(Device::cuda());
+    if (IsSkipped() || HasFailure()) return;
+    if (properties_of(Device::cuda()).compute_capability != hopper::kComputeCapability)
+      GTEST_SKIP() << "needs a Hopper GPU";
+  }
+
+  static BackwardCase case_of(BlockInputs inputs, unsigned nchw = Storage::kAllNchw, double grad_scale = 1) {
+    return {Device::cuda(), std::move(inputs), {.nchw = nchw, .precision = GetParam()}, grad_scale};
+  }
+
+  static void expect_right(const BackwardCase& call, std::initializer_list<int> counts = {1, 3, 12}) {
+    for (const int workers : counts) {
+      SCOPED_TRACE(workers);
+      run_with(call, workers);
+      call.expect_right();
+    }
+  }
+};
+
+TEST_P(Hopper, IsRightOnStrips) {
+  expect_right(case_of(block(3, 14, 14, Gelu::tanh)));
+  expect_right(case_of(block(9, 2, 14)));
+  expect_right(case_of(block(1, 1, 28)));
+  expect_right(case_of(block(1, 6, hopper::kWidestStripImage)));
+}
+
+TEST_P(Hopper, IsRightWithThePortableDepthwiseKernel) {
+  expect_right(case_of(block(3, 13, 15), 0));
+  expect_right(case_of(block(5, 1, 1, Gelu::tanh), 0));
+  expect_right(case_of(block(2, 6, 18)));
+}
+
+TEST_P(Hopper, TakesEachImageInEitherLayout) {
+  for (unsigned nchw = 0; nchw <= Storage::kAllNchw; ++nchw)
+    expect_right(case_of(block(1, 6, 14), nchw), {1});
+}
+
+TEST_P(Hopper, IsRightOverManyTokens) {
+  const BackwardCase call = case_of(block(5, 54, 56));
+  expect_right(call, {1});
+  call.run("hopper");
+  call.expect_right();
+}
+
+TEST_P(Hopper, KeepsItsAccuracyAtAnyScale) {
+  for (const double scale : {1e-12, 1e12}) expect_right(case_of(block(3, 6, 14), Storage::kAllNchw, scale));
+  for (const double scale : {1e-6, 3e3}) {
+    BlockInputs inputs = block(2, 6, 14);
+    for (double& weight : inputs.parameters[kW1]) weight *= scale;
+    for (const Parameter p : {kWl, kBl}) {
+      for (double& value : inputs.parameters.at(p)) value /= scale;
+    }
+    expect_right(case_of(inputs), {2});
+  }
+}
+
+TEST_P(Hopper, FollowsSamplesOfVeryDifferentSizes) {
+  for (const Values& scales :
+       {Values{1e6, 1, 1e-6, 0}, Values{0, 1e-6, 1, 1e6}, Values{3, 1, 9, 1}, Values(4, 0)}) {
+    BlockInputs inputs = block(4, 6, 14);
+    inputs.sample_scale = scales;
+    expect_right(case_of(inputs), {1, 2});
+  }
+}
+
+TEST_P(Hopper, IsRightForADeadHiddenChannelAndInGelusTail) {
+  BlockInputs inputs = block(2, 6, 14);
+  for (double& weight : inputs.parameters[kW1]) weight /= 2;
+  std::ranges::fill(inputs.parameters[kB1], -2.0);
+  std::fill_n(inputs.parameters[kW1].begin(), hopper::kChannels, 0.0);
+  inputs.parameters[kB1][0] = 0;
+  expect_right(case_of(inputs), {2});
+}
+
+TEST_P(Hopper, LetsALossScalerSeeInfinity) {
+  BackwardCase call = case_of(block(2, 6, 14));
+  call.set_grad_y(77, std::numeric_limits<double>::infinity());
+  call.run("hopper");
+  for (const Values& gradient : call.results().parameters) {
+    EXPECT_TRUE(gradient.empty() ||
+                std::ranges::any_of(gradient, [](double value) { return !std::isfinite(value); }));
+  }
+}
+
+TEST_P(Hopper, RepeatsBitForBit) {
+  const BackwardCase call = case_of(block(3, 14, 28));
+  run_with(call, 2);
+  const BlockGradients first = call.results();
+  for (int repeat = 0; repeat < 5; ++repeat) {
+    run_with(call, 2);
+    const BlockGradients again = call.results();
+    EXPECT_TRUE(again.x == first.x && again.parameters == first.parameters);
+  }
+}
+
+// Each call wants most of the GPU at once, and its blocks wait for each other.
+TEST_P(Hopper, RunsFromTwoThreadsOnTwoStreams) {
+  const auto work = [precision = GetParam()](unsigned seed) {
+    const Stream stream(Device::cuda());
+    const BackwardCase call(Device::cuda(), block(24, 2, 14, Gelu::erf, seed),
+                            {.nchw = Storage::kAllNchw, .precision = precision});
+    const Buffer workspace =
+        call.poisoned_workspace(convnext::backward_workspace_bytes(call.arguments(), call.options()));
+    synchronize(Device::cuda());
+    for (int repeat = 0; repeat < 200; ++repeat)
+      convnext::backward(call.arguments(), {stream.view(), workspace.data(), workspace.bytes()},
+                         call.options());
+    synchronize(Device::cuda());
+    call.expect_right();
+  };
+  const std::jthread other(work, 1);
+  work(2);
+}
+
+INSTANTIATE_TEST_SUITE_P(In, Hopper, testing::Values(Precision::accurate, Precision::fast),
+                         [](const auto& given) {
+                           return given.param == Precision::fast ? "fast" : "accurate";
+                         });
+
+}  // namespace
+}  // namespace nearlight::test
