@@ -94,6 +94,8 @@ TEST_P(Backward, StaysWithinTheFastLimitAtAnyScaleOfDy) {
 
 TEST_P(Backward, StaysWithinTheFastLimitForNarrowBlocks) {
   expect_right(with_layer_scale(random_block({3, 9, 16, 40, 160}), 0.3), {.precision = Precision::fast});
+  for (unsigned seed = 1; seed <= 20; ++seed)
+    expect_right(random_block({2, 5, 7, 8, 32}, Gelu::erf, seed), {.precision = Precision::fast});
 }
 
 TEST_P(Backward, GivesFiniteGradientsForADeadHiddenChannel) {

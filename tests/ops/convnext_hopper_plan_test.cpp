@@ -35,7 +35,7 @@ void expect_sound(const Shape& shape, int resident) {
 }
 
 TEST(HopperPlan, SharesOutEveryTile) {
-  for (const auto [batch, side] : {std::pair{1, 2}, {1, 14}, {64, 14}, {3, 56}, {320, 56}, {1, 2368}}) {
+  for (const auto& [batch, side] : {std::pair{1, 2}, {1, 14}, {64, 14}, {3, 56}, {320, 56}, {1, 2368}}) {
     for (const int resident : {1, 7, 30, 33}) expect_sound({batch, side, side, kChannels, kHidden}, resident);
   }
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <limits>
 #include <thread>
 
@@ -104,12 +105,30 @@ TEST_P(Hopper, FollowsSamplesOfVeryDifferentSizes) {
 }
 
 TEST_P(Hopper, IsRightForADeadHiddenChannelAndInGelusTail) {
-  BlockInputs inputs = block(2, 6, 14);
-  for (double& weight : inputs.parameters[kW1]) weight /= 2;
-  std::ranges::fill(inputs.parameters[kB1], -2.0);
-  std::fill_n(inputs.parameters[kW1].begin(), hopper::kChannels, 0.0);
-  inputs.parameters[kB1][0] = 0;
-  expect_right(case_of(inputs), {2});
+  for (const Gelu gelu : {Gelu::erf, Gelu::tanh}) {
+    BlockInputs inputs = block(2, 6, 14, gelu);
+    for (double& weight : inputs.parameters[kW1]) weight /= 2;
+    std::ranges::fill(inputs.parameters[kB1], -3.0);
+    std::fill_n(inputs.parameters[kW1].begin(), hopper::kChannels, 0.0);
+    inputs.parameters[kB1][0] = 0;
+    expect_right(case_of(inputs), {2});
+  }
+}
+
+// The thread has no context yet, and the workspace has only the alignment that the interface asks for.
+TEST_P(Hopper, CanBeAThreadsFirstUseOfTheGpu) {
+  constexpr std::size_t kOffset = 16;
+  const BackwardCase call = case_of(block(3, 6, 14));
+  call.run("hopper");
+  const std::size_t bytes = convnext::backward_workspace_bytes(call.arguments(), call.options());
+  const Buffer workspace = call.poisoned_workspace(bytes + kOffset);
+  synchronize(Device::cuda());
+  std::async(std::launch::async, [&] {
+    convnext::backward(call.arguments(), {{}, static_cast<std::byte*>(workspace.data()) + kOffset, bytes},
+                       call.options());
+  }).get();
+  synchronize(Device::cuda());
+  call.expect_right();
 }
 
 TEST_P(Hopper, LetsALossScalerSeeInfinity) {

@@ -81,13 +81,22 @@ def test_a_16_bit_branch_has_one_mode(gpu, modes):
     assert modes == ["accurate", "accurate"]
 
 
-@pytest.mark.parametrize("shape", [(3, 128, 14, 14), (2, 256, 7, 7)], ids=str)
-def test_a_fast_step_is_within_its_limit(device, shape):
+def assert_fast_step_is_right(shape, device):
     original, patched = pair(MetaStyleBlock(shape[1]), device)
     x = image(shape, device)
     expected = exact_step(original, x)
     torch.set_float32_matmul_precision("high")
     assert_close(step(patched, x, fused=True), expected, FAST_LIMIT)
+
+
+@pytest.mark.parametrize("shape", [(3, 128, 14, 14), (2, 256, 7, 7), (2, 8, 5, 7)], ids=str)
+def test_a_fast_step_is_within_its_limit(device, shape):
+    assert_fast_step_is_right(shape, device)
+
+
+@pytest.mark.parametrize("shape", [(64, 128, 56, 56), (64, 192, 56, 56), (128, 1024, 7, 7)], ids=str)
+def test_long_sums_stay_within_it_too(gpu, shape):
+    assert_fast_step_is_right(shape, gpu)
 
 
 @pytest.mark.parametrize("scale", [1, 1e-12, 1e12])

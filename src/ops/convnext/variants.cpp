@@ -8,14 +8,14 @@
 #include "ops/convnext/cuda/backward.hpp"
 #include "ops/convnext/cuda/forward.hpp"
 #include "ops/convnext/hopper/backward.hpp"
+#include "ops/convnext/rounding.hpp"
 
 namespace nearlight::convnext {
 namespace {
 
 [[maybe_unused]] bool prefers_library(const Shape& shape, DType branch, Precision precision) {
-  // Split products err by about 7e-6, but the error of a short gradient scatters: with 64 channels it would
-  // pass 1e-5 on about one input in 400. The library multiplies floats as they are.
-  if (branch == DType::f32 && shape.channels < 96) return true;
+  // The library can multiply floats as they are.
+  if (branch == DType::f32 && !bears_rounding(shape)) return true;
   if (branch == DType::f32 && precision == Precision::accurate) return false;
   // Narrow blocks wait for memory, where fusing wins; wide ones for tensor cores, where the library does.
   // At 128 channels its TF32 would also fail the benchmark's published gate.

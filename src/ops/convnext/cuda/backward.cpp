@@ -2,6 +2,7 @@
 
 #include "cuda/library_product.hpp"
 #include "ops/convnext/cuda/backward_steps.hpp"
+#include "ops/convnext/rounding.hpp"
 
 namespace nearlight::convnext::gpu {
 namespace {
@@ -21,7 +22,7 @@ void library_products(const BackwardCall& call, StreamView stream) {
   const DType dtype = call.problem.dtype;
   const Context context{stream, scratch.library, kLibraryWorkspaceBytes};
   const auto multiply = [&](cuda::LibraryProduct product) {
-    product.allows_tf32 = call.problem.precision == Precision::fast;
+    product.allows_tf32 = allows_tf32(call.problem.shape, call.problem.precision);
     cuda::run(product, context);
   };
   const auto per_token = [&](const OperandMatrix& tokens, const OperandMatrix& weight, void* result) {

@@ -2,6 +2,7 @@
 
 #include "cuda/library_product.hpp"
 #include "ops/convnext/cuda/forward_steps.hpp"
+#include "ops/convnext/rounding.hpp"
 
 namespace nearlight::convnext::gpu {
 namespace {
@@ -20,7 +21,7 @@ void library_products(const ForwardCall& call, StreamView stream) {
     cuda::LibraryProduct product{cuda::Depth::along_rows, problem.shape.tokens(), layer.weight.rows,
                                  layer.weight.columns,    problem.dtype,          input,
                                  layer.weight.data,       problem.dtype,          result};
-    product.allows_tf32 = problem.precision == Precision::fast;
+    product.allows_tf32 = allows_tf32(problem.shape, problem.precision);
     return product;
   };
   cuda::LibraryProduct expand = product_of(scratch.normalized, scratch.expand, scratch.expanded);

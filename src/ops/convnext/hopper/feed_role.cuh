@@ -26,8 +26,8 @@ class FeedRole {
       const int number = in_pass_1 ? tiles - 1 - feed_ - 2 * (jobs_in_pass_1 - 1 - job) : jobs - 1 - job;
       const bool of_grad = in_pass_1 || feed_ == kGradFeed;
       const Tile tile = worker_.tile(number);
-      Panel& staged = reinterpret_cast<Panel*>(
-          worker_.call.scratch.staged)[(Worker::index() * kFeeds + feed_) * kFeedSlots + job % kFeedSlots];
+      const int slot = (Worker::index() * kFeeds + feed_) * kFeedSlots + job % kFeedSlots;
+      std::byte* staged = reinterpret_cast<std::byte*>(worker_.call.scratch.staged) + slot * sizeof(Panel);
       const bool splits = of_grad || ActivationForm<Mode>::kPlanes == 2;
       const Patch patch = load(of_grad ? problem.grad_y : problem.normalized, tile);
       if (in_pass_1) add_to_bias(patch, problem.sample_scale(tile.sample));
@@ -67,7 +67,7 @@ class FeedRole {
     return patch;
   }
 
-  __device__ void broadcast(const Panel& staged, int planes) const {
+  __device__ void broadcast(const std::byte* staged, int planes) const {
     constexpr int kWarpBytes = kBlockRows / 2 * kRowBytes;
     const int half = Worker::warp() % 2;
     const int offset = (Worker::slice() * 2 + half) * kWarpBytes;
@@ -77,7 +77,7 @@ class FeedRole {
 #pragma unroll 1
     for (int plane = 0; plane < planes; ++plane) {
       ptx::broadcast<kSlices>(worker_.panels.feeds[feed_].address(plane) + offset,
-                              staged.planes[plane] + offset, kWarpBytes, counter);
+                              staged + plane * kPlaneBytes + offset, kWarpBytes, counter);
     }
   }
 

@@ -17,6 +17,8 @@ inline constexpr int kRunTiles = 8;
 template <Precision Mode, class Change>
 __device__ void combine_with_gelu(float (&values)[32], const Slab& slab, Gelu form, const Change& change) {
   gpu::with_gelu(form, [&](auto known) {
+    // The quick erf form is a fit, whose error in the negative tail would pass the limit.
+    constexpr bool kQuick = Mode == Precision::fast && known() == Gelu::tanh;
 #pragma unroll 1
     for (int step = 0; step < 4; ++step) {
       Octet changed = Slabs::read(slab, step);
@@ -24,8 +26,7 @@ __device__ void combine_with_gelu(float (&values)[32], const Slab& slab, Gelu fo
       for (int i = 0; i < Octet::kSize; ++i) {
         const float z = changed[i];
         changed[i] =
-            change(values[i],
-                   Mode == Precision::fast ? gpu::quick_gelu<known()>(z) : gpu::precise_gelu<known()>(z), i);
+            change(values[i], kQuick ? gpu::quick_gelu<known()>(z) : gpu::precise_gelu<known()>(z), i);
       }
 #pragma unroll
       for (int i = 0; i < 32; ++i) values[i] = i < 24 ? values[i + Octet::kSize] : changed[i % Octet::kSize];

@@ -81,13 +81,19 @@ CUtensorMap map_of(const void* data, int samples, int rows) {
   const cuuint32_t box[] = {Slab::kBoxColumns, kTileTokens, 1};
   const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map{};
-  if (encode == nullptr ||
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 3, const_cast<void*>(data), sizes, strides, box, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-    throw DeviceError("mlp_gradient: the driver cannot describe a tensor to the copy engine");
-  }
-  return map;
+  const auto describe = [&] {
+    return encode != nullptr &&
+           encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 3, const_cast<void*>(data), sizes, strides, box,
+                  steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+  };
+  if (describe()) return map;
+  // The driver needs a context, which a thread lacks until it has used the runtime.
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "asking for the current GPU");
+  check_cuda(cudaSetDevice(device), "choosing the current GPU");
+  if (describe()) return map;
+  throw DeviceError("mlp_gradient: the driver cannot describe a tensor to the copy engine");
 }
 
 Launch launch_of(int workers, StreamView stream) {

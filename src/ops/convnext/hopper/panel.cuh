@@ -83,8 +83,9 @@ struct Patch {
     for (int i = 0; i < 8; ++i) vectors[i] = {columns[0][i], columns[1][i], columns[2][i], columns[3][i]};
   }
 
+  /// `panel` has a panel's layout, but in the workspace not its alignment.
   template <class Rounding>
-  __device__ void store(Panel& panel, int first_row) const {
+  __device__ void store(std::byte* panel, int first_row) const {
     const int place = Panel::offset(first_row, first_column() / 8) + first_column() % 8 * 2;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -93,7 +94,7 @@ struct Patch {
       const auto right = Rounding::round(values.z, values.w);
 #pragma unroll
       for (int plane = 0; plane < Rounding::kPlanes; ++plane) {
-        *reinterpret_cast<uint2*>(&panel.planes[plane][(place ^ i * 16) + i * kRowBytes]) = {
+        *reinterpret_cast<uint2*>(panel + plane * kPlaneBytes + (place ^ i * 16) + i * kRowBytes) = {
             left.planes[plane], right.planes[plane]};
       }
     }

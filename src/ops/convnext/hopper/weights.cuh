@@ -33,8 +33,8 @@ __device__ float stage_expand_weight(const Worker& worker) {
           peak = fmaxf(peak, largest_magnitude(v));
           v = {v.x * factor, v.y * factor, v.z * factor, v.w * factor};
         }
-        patches[i].template store<ExpandWeightForm<Mode>>(worker.panels.expand_weight[half],
-                                                          row + i * kPatchRows);
+        patches[i].template store<ExpandWeightForm<Mode>>(
+            reinterpret_cast<std::byte*>(&worker.panels.expand_weight[half]), row + i * kPatchRows);
       }
     }
     ptx::publish_operands();
