@@ -20,6 +20,7 @@ HOST_UNITS = (
 )
 # fmt comes with PyTorch's headers.
 FLAGS = ("-O3", "-std=c++20", "-DNDEBUG", "-DNEARLIGHT_HAS_CUDA=1", "-DFMT_HEADER_ONLY=1")
+HOPPER_TARGET = "-gencode=arch=compute_90a,code=sm_90a"
 # PyTorch's build hides the conversions of the 16-bit floats.
 WITH_CONVERSIONS = ("-U__CUDA_NO_HALF_CONVERSIONS__", "-U__CUDA_NO_BFLOAT16_CONVERSIONS__")
 
@@ -32,10 +33,12 @@ def included(text: str) -> list[str]:
     return re.findall(r'(?m)^#include "([^"]+)"', text)
 
 
-def units() -> list[str]:
+def units(hardware: str) -> list[str]:
     kernels = sorted((ROOT / "src/ops/convnext/cuda").rglob("*.cu"))
     backward = [file for file in kernels if "ops/convnext/cuda/backward_steps.hpp" in included(read(file))]
-    return [*HOST_UNITS, *(file.relative_to(ROOT).as_posix() for file in backward)]
+    hopper = sorted((ROOT / "src/ops/convnext/hopper").glob("*.c[pu]*")) if hardware == "H100" else []
+    files = [file for file in backward + hopper if file.suffix != ".cuh"]
+    return [*HOST_UNITS, *(file.relative_to(ROOT).as_posix() for file in files)]
 
 
 def packed_name(unit: str) -> str:
@@ -43,8 +46,8 @@ def packed_name(unit: str) -> str:
     return unit.replace("/", "-")
 
 
-def sources() -> dict[str, str]:
-    found = {packed_name(unit): read(ROOT / unit) for unit in units()}
+def sources(hardware: str) -> dict[str, str]:
+    found = {packed_name(unit): read(ROOT / unit) for unit in units(hardware)}
     wanted = [name for text in found.values() for name in included(text)]
     while wanted:
         name = wanted.pop()
@@ -55,6 +58,7 @@ def sources() -> dict[str, str]:
 
 
 def solution(name: str, author: str, hardware: str) -> dict[str, Any]:
+    on_hopper = hardware == "H100"
     return {
         "name": name,
         "definition": DEFINITION,
@@ -62,18 +66,23 @@ def solution(name: str, author: str, hardware: str) -> dict[str, Any]:
         "description": "Nearlight's fused backward pass on tensor cores.",
         "spec": {
             "languages": ["cuda_cpp"],
-            "target_hardware": [hardware],
+            "target_hardware": ["LOCAL" if on_hopper else hardware],  # the format has no name for an H100
             "entry_point": f"{packed_name(BINDING)}::run",
             "dependencies": [],
             "destination_passing_style": True,
             "compile_options": {
-                "cflags": [*FLAGS, "-fopenmp"],
+                "cflags": [*FLAGS, "-fopenmp", *(["-DNEARLIGHT_HAS_HOPPER"] if on_hopper else [])],
                 # Without --use_fast_math, the format's default, which would change the results.
-                "cuda_cflags": [*FLAGS, *WITH_CONVERSIONS, "--expt-relaxed-constexpr"],
+                "cuda_cflags": [
+                    *FLAGS,
+                    *WITH_CONVERSIONS,
+                    "--expt-relaxed-constexpr",
+                    *([HOPPER_TARGET] if on_hopper else []),
+                ],
                 "ld_flags": ["-fopenmp"],
             },
         },
-        "sources": [{"path": path, "content": text} for path, text in sorted(sources().items())],
+        "sources": [{"path": path, "content": text} for path, text in sorted(sources(hardware).items())],
     }
 
 
@@ -82,7 +91,9 @@ def main() -> int:
     parser.add_argument("-o", "--output", type=Path, help="the file to write; standard output without it")
     parser.add_argument("--name", default="nearlight")
     parser.add_argument("--author", default="Nearlight")
-    parser.add_argument("--hardware", choices=["B200", "LOCAL"], default="B200", help="what to compile for")
+    parser.add_argument(
+        "--hardware", choices=["B200", "H100", "LOCAL"], default="B200", help="what to compile for"
+    )
     arguments = parser.parse_args()
     if not arguments.name.strip() or not arguments.author.strip():
         parser.error("--name and --author must not be empty")

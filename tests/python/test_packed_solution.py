@@ -31,7 +31,8 @@ def packed(tmp_path_factory):
     if not nearlight.built_with_cuda() or not torch.version.cuda or not cpp_extension.CUDA_HOME:
         pytest.skip("needs the CUDA toolkit, and a PyTorch that was built with it")
     folder = tmp_path_factory.mktemp("packed")
-    solution = json.loads(pack().stdout)
+    on_hopper = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+    solution = json.loads(pack(*(["--hardware", "H100"] if on_hopper else [])).stdout)
     for source in solution["sources"]:
         (folder / source["path"]).parent.mkdir(parents=True, exist_ok=True)
         (folder / source["path"]).write_text(source["content"], encoding="utf-8")
@@ -44,7 +45,7 @@ def packed(tmp_path_factory):
         "packed_solution",
         [*folder.glob("*.cpp"), *folder.glob("*.cu")],
         extra_cflags=options["cflags"],
-        extra_cuda_cflags=[*options["cuda_cflags"], f"-arch={target}"],
+        extra_cuda_cflags=options["cuda_cflags"] + ([] if on_hopper else [f"-arch={target}"]),
         extra_ldflags=options["ld_flags"],
         extra_include_paths=[str(folder)],
     )
@@ -112,6 +113,14 @@ def test_the_flags_reach_the_file(tmp_path):
     solution = json.loads(file.read_text())
     assert (solution["author"], solution["spec"]["target_hardware"]) == ('Zoë "Z"', ["LOCAL"])
     assert solution["spec"]["entry_point"].split("::")[0] in [each["path"] for each in solution["sources"]]
+
+
+@pytest.mark.parametrize("hardware", ["B200", "H100", "LOCAL"])
+def test_hoppers_kernels_go_only_to_a_target_that_has_their_instructions(hardware):
+    solution = json.loads(pack("--hardware", hardware).stdout)
+    has_kernels = any(each["path"].endswith("mlp_gradient.cu") for each in solution["sources"])
+    has_target = any("sm_90a" in flag for flag in solution["spec"]["compile_options"]["cuda_cflags"])
+    assert has_kernels == has_target == (hardware == "H100")
 
 
 def test_a_file_that_cannot_be_written_is_named(tmp_path):
