@@ -107,7 +107,7 @@ def test_records_of_the_two_modes_are_neither_ranked_nor_compared_together(task,
     assert "test/copy (fast) on " in ranking
     comparison = run("record", "compare", *files)
     assert comparison.returncode == 2
-    assert "in the fast mode" in comparison.stdout + comparison.stderr
+    assert "Task: test/copy in A; test/copy (fast) in B" in comparison.stdout
 
 
 def test_the_audit_covers_the_fast_gate(task):

@@ -105,3 +105,6 @@ def main(check, device, store, ranks, rank):
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    # A device mesh keeps gloo's threads alive, and one that drops a tensor as Python shuts down aborts.
+    sys.stderr.flush()
+    os._exit(0)
