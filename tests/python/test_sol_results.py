@@ -111,3 +111,19 @@ def test_any_number_of_cpu_threads(set_threads, shape, threads):
     set_threads(1)
     assert_close(results[0], expected)
     assert_same_bits(*results)
+
+
+@pytest.mark.parametrize("precision", ["accurate", "fast"])
+def test_cuda_calls_on_a_cold_cache_repeat_bit_for_bit(gpu, precision):
+    """Loads that miss hold up others, and so open races that a warm cache hides."""
+    arguments = make_arguments(32, 28, 28, 128, 512, device=gpu).values()
+    flush = torch.empty(2 * torch.cuda.get_device_properties(gpu).L2_cache_size, dtype=torch.int8, device=gpu)
+
+    def call():
+        flush.zero_()
+        return torch.cat(
+            [result.flatten() for result in convnextv2_backward(*arguments, precision=precision)]
+        )
+
+    first = call()
+    assert sum((call() != first).any() for _ in range(5000)) == 0

@@ -73,6 +73,9 @@ __device__ inline void copy_box(std::uint32_t to, const void* map, int3 at, std:
       : "memory");
 }
 
+/// Keeps later copies from overtaking this thread's loads from shared memory. A barrier alone does not.
+__device__ inline void finish_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 /// Lets `broadcast` see what this thread has stored to global memory.
 __device__ inline void publish_to_copies() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 

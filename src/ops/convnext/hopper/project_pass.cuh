@@ -54,6 +54,7 @@ class ProjectPass {
 #pragma unroll
       for (int i = 0; i < Octet::kSize; ++i) halves[step / 4][step % 4 * Octet::kSize + i] = values[i];
     }
+    ptx::finish_reads();
     slabs.refill(place, 1);
     if constexpr (Mode == Precision::fast) {
       float magnitudes[4] = {};

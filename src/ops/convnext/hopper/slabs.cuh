@@ -45,6 +45,7 @@ class Slabs {
   }
 
   /// Once the whole warpgroup has read a place, starts another tile into it, if the worker has that tile.
+  /// What was read must have been used by then, or `ptx::finish_reads` called.
   __device__ void refill(int place, int number) const {
     ptx::meet(kSlabFree + warpgroup_, kWarpgroup);
     if (fresh_thread_index() % kWarpgroup == 0 && static_cast<unsigned>(number) < worker_.tiles())
