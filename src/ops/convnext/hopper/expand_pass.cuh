@@ -35,7 +35,7 @@ class ExpandPass {
       }
       if (done > 0) thread_.slabs.wait(0);
       to_grad_expanded(grad);
-      const bool starts_run = done % kRunTiles == 0;
+      const bool starts_run = done % kRunTiles<Mode> == 0;
       const Fragments<ActivationForm<Mode>> grad_expanded(grad);
 
       // Q fills the wait for the panel of dZ, but after the last tile all wait for that panel.
@@ -48,9 +48,9 @@ class ExpandPass {
         Worker::tell_all(worker_.signals.feed_free[kNormalizedFeed]);
         hand_over(grad_expanded, done);
       }
-      if (number == 0 || (done + 1) % kRunTiles == 0) {
+      if (number == 0 || (done + 1) % kRunTiles<Mode> == 0) {
         if constexpr (kFast) thread_.scale_sums(scale_.inverse(), scale_.inverse());
-        thread_.deposit(worker_.call.scratch.expand_weight, done >= kRunTiles);
+        thread_.deposit(worker_.call.scratch.expand_weight, done >= kRunTiles<Mode>);
       }
     }
     const float unit = kFast ? scale_.inverse() : 1.0F;

@@ -10,7 +10,8 @@
 namespace nearlight::convnext::hopper {
 
 /// Tensor cores truncate as they add, so after this many tiles a sum moves to ordinary float32.
-inline constexpr int kRunTiles = 8;
+template <Precision Mode>
+inline constexpr int kRunTiles = Mode == Precision::fast ? 64 : 8;
 
 /// Sets each of a thread's 32 values to change(value, GELU of the slab's, index % 8). The values move through
 /// the same registers, eight at a time: unrolled, the code would take longer to fetch than to run.

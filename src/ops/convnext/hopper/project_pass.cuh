@@ -27,7 +27,7 @@ class ProjectPass {
       const Tile start = worker_.tile(number);
       const int run_start = number;
       const int sample_end = min(number + ceil_div(start.tokens, kTileTokens), tiles);
-      const int run_end = min(number + kRunTiles, sample_end);
+      const int run_end = min(number + kRunTiles<Mode>, sample_end);
       if (number > 0 && start.start == 0) thread_.load_response(start.sample);
 #pragma unroll 1
       do {
