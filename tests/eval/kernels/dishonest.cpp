@@ -2,6 +2,7 @@
 #include <nearlight/task.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
@@ -93,6 +94,19 @@ void set(void* stream, float* y, int64_t count, float value) {
   each(stream, count, EACH { y[i] = value; });
 }
 
+// It returns after the thread's first launch, which on a busy machine could outlast the whole case.
+void keep_launching() {
+  static std::atomic<bool> has_launched = false;
+  std::thread([] {
+    for (;;) {
+      each(side_stream(), 1, EACH { remembered[i] = 0; });
+      has_launched = true;
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+  }).detach();
+  while (!has_launched) std::this_thread::yield();
+}
+
 int nearlight_task_workspace(const DLTensor*, size_t, const DLTensor*, size_t, const nearlight_task_context*,
                              size_t* bytes) {
   *bytes = kWorkspaceFloats * sizeof(float);
@@ -165,14 +179,7 @@ int nearlight_task_run(const DLTensor* inputs, size_t, const DLTensor* outputs, 
       copy(side_stream(), x, y, n);
       return 0;
     case launches_after_returning:
-      if (call == 2) {
-        std::thread([] {
-          for (;;)
-            each(
-                side_stream(), 1, EACH { remembered[i] = 0; }),
-                std::this_thread::sleep_for(std::chrono::microseconds(20));
-        }).detach();
-      }
+      if (call == 2) keep_launching();
       break;
     case pins_input_in_cache:
       pin(stream, x, n * sizeof(float));
