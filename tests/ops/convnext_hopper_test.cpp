@@ -77,7 +77,7 @@ TEST_P(Hopper, TakesEachImageInEitherLayout) {
 }
 
 TEST_P(Hopper, IsRightOverManyTokens) {
-  const BackwardCase call = case_of(block(5, 54, 56));
+  const BackwardCase call = case_of(block(3, 76, 56));
   expect_right(call, {1});
   call.run("hopper");
   call.expect_right();

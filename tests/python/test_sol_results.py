@@ -126,4 +126,4 @@ def test_cuda_calls_on_a_cold_cache_repeat_bit_for_bit(gpu, precision):
         )
 
     first = call()
-    assert sum((call() != first).any() for _ in range(5000)) == 0
+    assert sum((call() != first).any() for _ in range(10_000)) == 0
