@@ -96,7 +96,7 @@ struct HiddenThread {
       for (int i = 0; i < 16; ++i) ptx::add_in_l2(to + i * kHiddenThreads, vector(i));
     } else {
 #pragma unroll
-      for (int i = 0; i < 16; ++i) __stcg(to + i * kHiddenThreads, vector(i));
+      for (int i = 0; i < 16; ++i) ptx::store_in_l2(to + i * kHiddenThreads, vector(i));
     }
   }
 

@@ -61,9 +61,10 @@ __global__ void __cluster_dims__(kSlices, 1, 1) __launch_bounds__(kMlpThreads, 1
   } else {
     ptx::set_registers<kHiddenRegisters, kLaunchRegisters>();
     HiddenThread thread(worker, slabs);
-    cooperative_groups::grid_group::arrival_token arrival{};
+    using Arrival = cooperative_groups::grid_group::arrival_token;
+    Arrival arrival{};
     ProjectPass<Mode>(thread).run([&] { arrival = grid.barrier_arrive(); });
-    ExpandPass<Mode>(thread).run([&] { grid.barrier_wait(std::move(arrival)); });
+    ExpandPass<Mode>(thread).run([&] { grid.barrier_wait(Arrival{arrival}); });
   }
 }
 
