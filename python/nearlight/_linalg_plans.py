@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from nearlight import _arrays, _library, runtime
 from nearlight import _linalg_calls as calls
 from nearlight._arrays import Array
+from nearlight._uncompiled import uncompiled
 
 _LARGEST_NUMBER = 2**62
 
@@ -103,6 +104,7 @@ class Blocks:
         """A new buffer with a copy of each matrix in its block."""
         return self._join(matrices, self._shapes)
 
+    @uncompiled
     def _join(self, matrices: Iterable[Any], shapes: Sequence[calls.Shape]) -> Any:
         arrays = [
             _arrays.take_source("join", f"matrices[{index}]", value) for index, value in enumerate(matrices)
@@ -225,6 +227,7 @@ class MatmulPlan(_Plan):
                 )
         return self.a._argument(), ops[0], self.b._argument(), ops[1], self.c._argument()
 
+    @uncompiled
     def __call__(self, a: Any, b: Any, *, alpha: complex = 1, beta: complex = 0, out: Any = None) -> Any:
         """The buffer of the products, which is `out` if that is given."""
         alpha, beta = calls.read_scalar("alpha", alpha), calls.read_scalar("beta", beta)
@@ -260,6 +263,7 @@ class _FactorPlan(_Plan):
             return (self.a._argument(),)
         return self.a._argument(), *ops, self._left._argument(), self._right._argument()
 
+    @uncompiled
     def _run(self, a: Any, layouts: Sequence[Blocks], return_status: bool) -> tuple[Any, ...]:
         method, buffer = self._operation, self._take("a", a, self.a)
         handle = self._handle(buffer, *calls.op_argument(method, calls.op_of(buffer)))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
 from nearlight import _arrays, _library
+from nearlight._uncompiled import uncompiled
 
 AnyArray = TypeVar("AnyArray")
 
@@ -34,6 +35,7 @@ def _as_bytes(array: _arrays.Array, shape: Sequence[int], byte_strides: Sequence
     return _arrays.dltensor(array.address, array.cuda_index, "uint8", shape, byte_strides)
 
 
+@uncompiled
 def permute_memory(a: object, order: Iterable[SupportsIndex]) -> Any:
     source = _arrays.take_raw("permute", "a", a)
     axes = _read_order(order, len(source.shape))

@@ -13,6 +13,7 @@ from nearlight import _arrays
 from nearlight import _linalg_calls as calls
 from nearlight._arrays import Array
 from nearlight._linalg_plans import Blocks, MatmulPlan, QrPlan, SvdPlan, SvdvalsPlan
+from nearlight._uncompiled import uncompiled
 
 __all__ = [
     "NOT_CONVERGED",
@@ -46,6 +47,7 @@ class SVD(NamedTuple):
     Vh: Any
 
 
+@uncompiled
 def matmul(
     a: Any,
     b: Any,
@@ -90,6 +92,7 @@ def matmul(
     return result.native
 
 
+@uncompiled
 def qr(a: Any, *, return_status: bool = False) -> Any:
     """(Q, R) with a = Q @ R. Both are thin, and R's diagonal is real and not negative.
 
@@ -99,6 +102,7 @@ def qr(a: Any, *, return_status: bool = False) -> Any:
     return tuple(results) if return_status else QR(*results)
 
 
+@uncompiled
 def svd(a: Any, *, return_status: bool = False) -> Any:
     """(U, S, Vh) with a = U @ diag(S) @ Vh. They are thin, and S descends.
 
@@ -109,6 +113,7 @@ def svd(a: Any, *, return_status: bool = False) -> Any:
     return tuple(results) if return_status else SVD(*results)
 
 
+@uncompiled
 def svdvals(a: Any, *, return_status: bool = False) -> Any:
     """The singular values, in descending order; with `return_status`, a pair of them and the statuses."""
     results = _factorize("svdvals", a, return_status)

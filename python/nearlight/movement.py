@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from nearlight import _arrays, _library, runtime
+from nearlight._uncompiled import uncompiled
 
 __all__ = ["concatenate", "copy_rows", "copy_segments", "sum_rows"]
 
@@ -112,6 +113,7 @@ def _first_extent(array: _arrays.Array) -> tuple[int, ...]:
     return array.shape[:1] or (0,)  # the library says what is wrong with an array that has no axis
 
 
+@uncompiled
 def copy_rows(
     source: AnyArray,
     *,
@@ -137,6 +139,7 @@ def copy_rows(
     return native
 
 
+@uncompiled
 def copy_segments(
     source: AnyArray, *, out: AnyArray, from_offsets: Any = None, to_offsets: Any = None, fault: Any = None
 ) -> AnyArray:
@@ -158,6 +161,7 @@ def copy_segments(
     return out
 
 
+@uncompiled
 def concatenate(pieces: Sequence[AnyArray], axis: int = 0, *, out: AnyArray | None = None) -> AnyArray:
     """Joins arrays of one dtype and any strides along `axis`; a negative one counts from the end."""
     if len(pieces) == 0:
@@ -177,6 +181,7 @@ def concatenate(pieces: Sequence[AnyArray], axis: int = 0, *, out: AnyArray | No
     return native
 
 
+@uncompiled
 def sum_rows(
     source: AnyArray, rows: Any, weights: Any, *, out: AnyArray | None = None, fault: Any = None
 ) -> AnyArray:

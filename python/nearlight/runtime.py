@@ -12,6 +12,7 @@ from typing import Any
 
 from nearlight import _arrays, _library, _owned
 from nearlight._owned import Array, Shape, Stream
+from nearlight._uncompiled import uncompiled
 
 __all__ = [
     "Array",
@@ -141,6 +142,7 @@ def full(
     return array
 
 
+@uncompiled
 def _fill(operation: str, destination: object, value: complex) -> None:
     array = _arrays.take_destination(operation, "destination", destination)
     element = _element_bytes(operation, value, array.dtype)
@@ -153,6 +155,7 @@ def fill(destination: object, value: complex) -> None:
     _fill("fill", destination, value)
 
 
+@uncompiled
 def transfer(destination: object, source: object) -> None:
     """Copies between arrays of one shape and dtype, with any strides, on one device or between CPU and GPU.
 
@@ -165,6 +168,7 @@ def transfer(destination: object, source: object) -> None:
     )
 
 
+@uncompiled
 def _copy(operation: str, source: object, cuda_index: int | None, stream: Stream | None) -> Array:
     given = _arrays.take_source(operation, "source", source)
     result = _owned.allocate(given.shape, given.dtype, cuda_index, stream)

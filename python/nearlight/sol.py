@@ -17,6 +17,7 @@ from nearlight._torch import (
     row_major_strides,
     torch,
 )
+from nearlight._uncompiled import uncompiled
 
 __all__ = ["ConvNextV2Gradients", "convnextv2_backward"]
 
@@ -102,6 +103,7 @@ def _plan(descriptions: tuple[Description, ...], precision: str, cpu_threads: in
     return _Plan(device, placements, copies, inputs, gradients, options, workspace_bytes)
 
 
+@uncompiled
 def convnextv2_backward(
     grad_output: torch.Tensor,
     residual: torch.Tensor,
