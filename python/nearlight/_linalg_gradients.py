@@ -100,6 +100,15 @@ def _open_limits(s: Tensor, grads: Sequence[Tensor | None]) -> Tensor:
     return is_open
 
 
+def _noise_at_ties(slope: Tensor, s: Tensor, grad_u: Tensor, grad_vh: Tensor) -> Tensor:
+    """What rounding leaves of a slope that cancels, as that of U Vh does, where a tiny gap magnifies it."""
+    eps = torch.finfo(s.dtype).eps
+    sizes = torch.linalg.vector_norm(grad_u, dim=-2) + torch.linalg.vector_norm(grad_vh, dim=-1)
+    is_noise = slope.abs() <= 8 * eps * (sizes.unsqueeze(-2) + sizes.unsqueeze(-1))
+    is_tied = (s.unsqueeze(-2) - s.unsqueeze(-1)).abs() <= eps**0.5 * s.unsqueeze(-1)
+    return torch.where(is_noise & is_tied, slope, 0).detach()
+
+
 def _with_gauge_term(u: Tensor, vh: Tensor, grad_u: Tensor, grad_vh: Tensor) -> Tensor:
     """The phase of a pair of vectors follows U's largest entry, which so takes the loss's slope in it."""
     slope = (u.conj() * grad_u).sum(-2).imag - (vh.conj() * grad_vh).sum(-1).imag
@@ -123,7 +132,9 @@ def _svd_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> 
     open_across, open_down = is_open.unsqueeze(-2), is_open.unsqueeze(-1)
     open_pairs = open_across | open_down
     off_diagonal = ~torch.eye(s.shape[-1], dtype=torch.bool, device=s.device)
-    together = _divide((skew_u + skew_v) * off_diagonal, across - down, open_pairs & off_diagonal)
+    slope = (skew_u + skew_v) * off_diagonal
+    slope = slope - _noise_at_ties(slope, s, grad_u, grad_vh) * ~open_pairs
+    together = _divide(slope, across - down, open_pairs & off_diagonal)
     apart = _divide(skew_u - skew_v, across + down, open_pairs & (off_diagonal | u.is_complex()))
     grad = u @ ((together + apart) / 2 + torch.diag_embed(grad_s)) @ vh
     if u.shape[-2] > vh.shape[-1]:

@@ -84,6 +84,19 @@ def test_ties_that_leave_nothing_open_do_no_harm(device):
     assert gradcheck(product, (identity * torch.arange(3, device=device)).requires_grad_())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64, torch.complex128])
+@pytest.mark.parametrize("shape", [(3, 3), (4, 4), (9, 5), (32, 32)])
+def test_the_polar_factors_gradient_where_only_rounding_parts_the_values(shape, dtype, device):
+    a, weights = torch.randn(2, 50, *shape, dtype=dtype, generator=torch.Generator().manual_seed(0)).to(
+        device
+    )
+    q = linalg.qr(a).Q.requires_grad_()
+    u, _, vh = linalg.svd(q)
+    (gradient,) = torch.autograd.grad(u @ vh, q, weights)
+    tangent = weights - q @ (q.mH @ weights + weights.mH @ q) / 2
+    torch.testing.assert_close(gradient, tangent, rtol=0, atol=1000 * torch.finfo(dtype).eps)
+
+
 def test_autograds_zeros_without_memory(device):
     a = leaf((3, 3), device=device)
     loss = linalg.matmul(a, a).sgn().sum() + linalg.matmul([a], [a])[0].sgn().sum()
