@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import numbers
+import re
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,7 @@ TRANSPOSE, CONJUGATE = OPS["transpose"], OPS["conjugate"]  # an op's two bits
 Shape = tuple[int, ...]
 
 _REAL_DTYPES = {"complex64": "float32", "complex128": "float64"}
+_OUT_IN_C = re.compile(r"(?<=^matmul: )c\b|(?<=overlap )c\b")
 
 
 @functools.cache
@@ -35,10 +37,13 @@ def _options(cpu_threads: int) -> Any:
 
 def call(name: str, leader: Array, *arguments: Any) -> None:
     """Runs on the leader's stream, or on as many threads as its library uses."""
-    if leader.cuda_index is None:
-        _library.check(function(name)(*arguments, _options(leader.cpu_threads), None))
-    else:
-        _library.check(function(name)(*arguments, None, ctypes.byref(_library.Context(leader.stream()))))
+    try:
+        if leader.cuda_index is None:
+            _library.check(function(name)(*arguments, _options(leader.cpu_threads), None))
+        else:
+            _library.check(function(name)(*arguments, None, ctypes.byref(_library.Context(leader.stream()))))
+    except ValueError as error:
+        raise ValueError(_OUT_IN_C.sub("out", str(error))) from None
 
 
 def read_op(operation: str, name: str, op: object) -> int:

@@ -242,7 +242,12 @@ A = np.ones((2, 3))
         (lambda: linalg.matmul(A, A.T, alpha=1j), ValueError, "alpha must be real"),
         (lambda: linalg.matmul(A, A.T, beta=1), ValueError, "beta scales out"),
         (lambda: linalg.matmul(A, A.T, out=np.ones((1, 2, 2))), ValueError, r"out must have shape \[2, 2\]"),
-        (lambda: linalg.matmul(A, A.T, out=A[:, :2]), ValueError, "must not overlap"),
+        (lambda: linalg.matmul(A, A.T, out=A[:, :2]), ValueError, "matmul: out must not overlap"),
+        (
+            lambda: linalg.matmul([A, A], [A.T, A.T], out=[A @ A.T] * 2),
+            ValueError,
+            r"out\[.\] must not overlap out\[",
+        ),
         (lambda: linalg.matmul(A, A.T, out=np.broadcast_to(1.0, (2, 2))), ValueError, "out must be writable"),
         (lambda: linalg.matmul(A, A.T, out=np.ones((2, 2), ">f8")), ValueError, "out must be plain memory"),
         (lambda: linalg.Blocks([(2, -1)]), ValueError, r"shapes\[0\] must be 2 numbers"),
