@@ -19,6 +19,7 @@ endif()
 nearlight_layer(ops)
 nearlight_add_folders(ops)
 # No kernel here uses an instruction newer than sm_90's, and one PTX for both saves a quarter of their build.
+# So __CUDA_ARCH__ is 900 for sm_100 too.
 if(NOT NEARLIGHT_CUDA_ARCHITECTURES AND "100-real" IN_LIST CMAKE_CUDA_ARCHITECTURES)
   set_target_properties(nearlight_ops PROPERTIES CUDA_ARCHITECTURES 80-real)
   target_compile_options(nearlight_ops PRIVATE
