@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from built_command import run_command
+from needed_device import require
 
 import nearlight
 from nearlight._library import library_path
@@ -36,10 +37,7 @@ def task(tmp_path):
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    if request.param == "cuda":
-        refusal = run("bench", "convnext-backward", "--device", "cuda", "--case", "0", hide_gpus=False).stderr
-        if "cannot use cuda" in refusal:
-            (pytest.fail if os.environ.get("NEARLIGHT_REQUIRE_GPU") == "1" else pytest.skip)(refusal)
+    require(request.param)
     return request.param
 
 

@@ -1,6 +1,5 @@
 """Runs the command as a user does, on tasks that are written for the occasion."""
 
-import functools
 import json
 import os
 import shutil
@@ -8,8 +7,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
 from built_command import run_command
+from needed_device import require
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = Path(__file__).parent / "kernels"
@@ -31,17 +30,6 @@ ENVIRONMENT = {"NEARLIGHT_CACHE": _cache.name} | os.environ
 
 def run(*arguments, cwd=None, **settings):
     return run_command(*arguments, cwd=cwd, env=ENVIRONMENT | settings)
-
-
-@functools.cache
-def _why_no_gpu():
-    refusal = run("bench", "convnext-backward", "--device", "cuda", "--case", "0").stderr
-    return refusal if "cannot use cuda" in refusal else ""
-
-
-def require(device):
-    if device == "cuda" and _why_no_gpu():
-        (pytest.fail if os.environ.get("NEARLIGHT_REQUIRE_GPU") == "1" else pytest.skip)(_why_no_gpu())
 
 
 @dataclass

@@ -4,19 +4,8 @@ import re
 import shutil
 
 import pytest
-from eval_support import (
-    COPY,
-    DEVICES,
-    ENTRY,
-    HEAD,
-    KERNELS,
-    copy_task,
-    evaluate,
-    native_solution,
-    require,
-    run,
-    write,
-)
+from eval_support import COPY, DEVICES, ENTRY, HEAD, KERNELS, copy_task, evaluate, native_solution, run, write
+from needed_device import require
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from eval_support import DEVICES, ENTRY, copy_task, evaluate, read_trace, require, run, write
+from eval_support import DEVICES, ENTRY, copy_task, evaluate, read_trace, run, write
+from needed_device import require
 
 GATE = '{ kind = "relative_l2", limit = 1e-5, fast_limit = 7e-4 }'
 FAST = ("--precision", "fast")

@@ -2,11 +2,11 @@
 
 import ctypes
 import json
-import os
 import subprocess
 
 import numpy as np
 import pytest
+from needed_device import require
 
 from nearlight import _arrays, _library, linalg
 
@@ -15,9 +15,8 @@ BIN = LIB.parent / "bin"
 
 
 def run(device, *command):
+    require(device)
     done = subprocess.run([*command, "--device", device], capture_output=True, text=True, check=False)
-    if "cannot use cuda" in done.stderr and os.environ.get("NEARLIGHT_REQUIRE_GPU") != "1":
-        pytest.skip(done.stderr)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

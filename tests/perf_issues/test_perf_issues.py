@@ -2,14 +2,11 @@
 
 import collections
 import json
-import os
 import statistics
 
 import pytest
 from built_command import run_command
-
-import nearlight
-from nearlight import _library
+from needed_device import require
 
 PARTS = [
     "GPU information",
@@ -81,9 +78,7 @@ def test_bad_usage_is_refused_before_the_run(tmp_path, arguments, cause):
 
 
 def test_on_a_gpu_the_run_is_complete(tmp_path):
-    has_gpu = nearlight.built_with_cuda() and _library.load().nearlight_cuda_device_count() > 0
-    if not has_gpu and os.environ.get("NEARLIGHT_REQUIRE_GPU") != "1":
-        pytest.skip("needs a GPU")
+    require("cuda")
     done = bench(tmp_path, "--device", "cuda", "--effort", "scan", "--markdown", "report.md", hide_gpus=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Complete: yes" in (tmp_path / "report.md").read_text()

@@ -1,14 +1,12 @@
-import os
-
 import pytest
 import torch
+from needed_device import give_up_without_gpu
 
 import nearlight
 from nearlight import _block_calls
 
 
 def require_gpu():
-    """Skips the test without a GPU, or fails it under NEARLIGHT_REQUIRE_GPU=1."""
     if not nearlight.built_with_cuda():
         reason = "Nearlight was built without CUDA"
     elif not torch.cuda.is_available():
@@ -17,9 +15,7 @@ def require_gpu():
         reason = "the GPU is older than sm_80"
     else:
         return torch.device("cuda", torch.cuda.current_device())
-    if os.environ.get("NEARLIGHT_REQUIRE_GPU") == "1":
-        pytest.fail(f"a GPU is required: {reason}")
-    pytest.skip(f"needs a GPU: {reason}")
+    give_up_without_gpu(reason)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import sys
 
 import pytest
 from built_command import run_command
+from needed_device import require
 from record_support import FIXTURES, ROOT, record, require_schemas
 
 COPY = (ROOT / "examples/spin/reference.cpp").read_text()
@@ -52,6 +53,7 @@ def require_nothing_private(text):
 
 @pytest.fixture(scope="module", params=["cpu", "cuda"])
 def benched(request, tmp_path_factory):
+    require(request.param)
     folder = tmp_path_factory.mktemp("bench")
     options = (
         "--device",
@@ -64,8 +66,6 @@ def benched(request, tmp_path_factory):
         f"{folder}/runs/",
     )
     done = run_command("bench", "convnext-backward", *options)
-    if "cannot use cuda" in done.stderr:
-        (pytest.fail if os.environ.get("NEARLIGHT_REQUIRE_GPU") == "1" else pytest.skip)(done.stderr)
     assert done.returncode == 0, done.stdout + done.stderr
     (path,) = (folder / "runs").iterdir()
     assert str(path) in done.stdout

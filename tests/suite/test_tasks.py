@@ -9,6 +9,7 @@ import sys
 
 import pytest
 import torch
+from needed_device import require
 from task_command import FOLDERS, INSTALLED, ROOT, nearlight
 
 from nearlight import built_with_cuda
@@ -37,11 +38,10 @@ def test_every_solution_is_compiled_for_the_gpu():
 
 @pytest.mark.parametrize("family", sorted({folder.parent.name for folder in FOLDERS}))
 def test_the_small_cases_pass_on_a_gpu(family):
+    require("cuda")
     done = nearlight(
         "bench", INSTALLED / family, "--device=cuda", "--coverage=quick", "--effort=scan", gpus=True
     )
-    if "cannot use cuda" in done.stderr and os.environ.get("NEARLIGHT_REQUIRE_GPU") != "1":
-        pytest.skip(done.stderr)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
