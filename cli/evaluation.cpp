@@ -12,7 +12,6 @@
 #include "report/json.hpp"
 #include "report/output_file.hpp"
 #include "report/table.hpp"
-#include "sol/problem.hpp"
 #include "sol/trace_file.hpp"
 #include "solution/task_code.hpp"
 #include "support/text.hpp"
@@ -180,9 +179,9 @@ class Run {
     for (std::size_t index = 0; index < cases.size(); ++index) {
       const harness::CaseResult& result = evaluation.cases.emplace_back(
           earlier[index] ? earlier[index]->result : session->evaluate(cases[index]));
+      const bool timed_out = result.verdict == harness::Verdict::timeout || result.task_timed_out;
       if (trace_ && !earlier[index])
-        trace_->append(harness::trace_line(
-            evaluation, result, digests->of(cases[index], result.verdict == harness::Verdict::timeout)));
+        trace_->append(harness::trace_line(evaluation, result, digests->of(cases[index], timed_out)));
       if (fresh_ || result.verdict != harness::Verdict::passed)
         std::cout << table.row(result, evaluation.ceilings) << std::flush;
     }
@@ -282,87 +281,7 @@ ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>
   return std::ranges::all_of(evaluations, all_passed) ? ExitCode::passed : ExitCode::check_failed;
 }
 
-double seconds(const std::optional<double>& given, double otherwise, const std::string& flag) {
-  if (given && !(*given > 0)) throw InvalidArgument(flag + ": expected a number of seconds above 0");
-  return given.value_or(otherwise);
-}
-
 }  // namespace
-
-Option precision_flag(std::string& precision) {
-  return {"--precision",
-          "accurate|fast",
-          "fast lets the solution round more, under the looser gate of a task that has one",
-          &precision,
-          {"accurate", "fast"}};
-}
-
-std::vector<Option> bench_flags(BenchOptions& options) {
-  return {
-      {"--device", "auto|cpu|cuda[:N]", "Where to run; auto, the default, takes the first GPU if it can",
-       &options.device},
-      {"--case", "N|AXES",
-       "Only this case: its number, or axes as in B=8,H=28. Repeatable; overrides --coverage",
-       &options.cases},
-      {"--coverage",
-       "quick|full",
-       "The small cases (default on the CPU) or all (default on a GPU)",
-       &options.coverage,
-       {"quick", "full"}},
-      {"--effort",
-       "scan|standard",
-       "1 draw and 3 timed calls (default on the CPU), or 10 and 50 (default on a GPU)",
-       &options.effort,
-       {"scan", "standard"}},
-      precision_flag(options.precision),
-      {"--draws", "N", "Check each case on this many fresh draws, in place of the effort's", &options.draws},
-      {"--seed", "N", "Repeat the draws of an earlier run; the default is a fresh seed", &options.seed},
-      {"--json", "FILE", "Also write the results, with every sample, to this file", &options.json},
-      {"--record", "FILE|DIR/", "Also write a run record; in a folder it gets a name of its own",
-       &options.record},
-  };
-}
-
-std::vector<Option> subject_flags(SubjectOptions& options) {
-  return {
-      {"task", "TASK", "A task's name, a task's folder or a SOL-ExecBench problem's folder", &options.task},
-      {"--solution", "FILE",
-       "A .cu, .cpp, .c, .so or .py file, or a solution.json; the default is the task's own",
-       &options.solution},
-      {"--definition", "FILE", "A SOL-ExecBench definition.json, in place of the folder's",
-       &options.definition},
-      {"--workload", "FILE", "A SOL-ExecBench workload.jsonl, in place of the folder's", &options.workload},
-      {"--timeout", "SECONDS", "How long the solution may take over one case; the default is 600",
-       &options.timeout},
-      {"--compile-timeout", "SECONDS", "How long one build may take; the default is 300",
-       &options.compile_timeout},
-  };
-}
-
-harness::Task task_for(const SubjectOptions& options) {
-  if (!options.definition && !options.workload) {
-    if (!options.task)
-      throw InvalidArgument("a task is required, or --definition and --workload (see --help)");
-    return harness::find_task(*options.task, harness::installed_tasks());
-  }
-  if (!options.task && !options.definition)
-    throw InvalidArgument("--workload needs a problem's folder or --definition");
-  const fs::path folder =
-      options.task ? fs::path(*options.task) : fs::path(*options.definition).parent_path();
-  return harness::load_problem(options.definition.value_or(folder / "definition.json"),
-                               options.workload.value_or(folder / "workload.jsonl"));
-}
-
-harness::Task in_mode(harness::Task task, const std::string& precision) {
-  if (precision == "fast") return harness::in_fast_mode(std::move(task));
-  return task;
-}
-
-harness::SessionOptions session_options(const SubjectOptions& options, Device device) {
-  return {.target = {device,
-                     seconds(options.compile_timeout, harness::kDefaultCompileSeconds, "--compile-timeout")},
-          .timeout_seconds = seconds(options.timeout, harness::kDefaultCaseSeconds, "--timeout")};
-}
 
 void show_build_failure(const harness::Session& session) {
   if (session.build_failure())

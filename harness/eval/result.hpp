@@ -76,6 +76,7 @@ struct CaseResult {
   std::string message{};                ///< why the case failed, or why it has no baseline
   std::vector<std::string> warnings{};  ///< about the task, such as a gate that zeros would pass
   std::string log{};                    ///< what the solution or its compiler printed
+  bool task_timed_out = false;          ///< so a longer limit may change the verdict
   int draws_passed = 0;
   std::vector<ResultCheck> checks{};  ///< per result, the worst over all draws
   std::size_t workspace_bytes = 0;

@@ -1,0 +1,93 @@
+#include "evaluation_flags.hpp"
+
+#include "sol/problem.hpp"
+#include "task/catalog.hpp"
+
+namespace nearlight::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+double seconds(const std::optional<double>& given, double otherwise, const std::string& flag) {
+  if (given && !(*given > 0)) throw InvalidArgument(flag + ": expected a number of seconds above 0");
+  return given.value_or(otherwise);
+}
+
+}  // namespace
+
+Option precision_flag(std::string& precision) {
+  return {"--precision",
+          "accurate|fast",
+          "fast lets the solution round more, under the looser gate of a task that has one",
+          &precision,
+          {"accurate", "fast"}};
+}
+
+std::vector<Option> bench_flags(BenchOptions& options) {
+  return {
+      {"--device", "auto|cpu|cuda[:N]", "Where to run; auto, the default, takes the first GPU if it can",
+       &options.device},
+      {"--case", "N|AXES",
+       "Only this case: its number, or axes as in B=8,H=28. Repeatable; overrides --coverage",
+       &options.cases},
+      {"--coverage",
+       "quick|full",
+       "The small cases (default on the CPU) or all (default on a GPU)",
+       &options.coverage,
+       {"quick", "full"}},
+      {"--effort",
+       "scan|standard",
+       "1 draw and 3 timed calls (default on the CPU), or 10 and 50 (default on a GPU)",
+       &options.effort,
+       {"scan", "standard"}},
+      precision_flag(options.precision),
+      {"--draws", "N", "Check each case on this many fresh draws, in place of the effort's", &options.draws},
+      {"--seed", "N", "Repeat the draws of an earlier run; the default is a fresh seed", &options.seed},
+      {"--json", "FILE", "Also write the results, with every sample, to this file", &options.json},
+      {"--record", "FILE|DIR/", "Also write a run record; in a folder it gets a name of its own",
+       &options.record},
+  };
+}
+
+std::vector<Option> subject_flags(SubjectOptions& options) {
+  return {
+      {"task", "TASK", "A task's name, a task's folder or a SOL-ExecBench problem's folder", &options.task},
+      {"--solution", "FILE",
+       "A .cu, .cpp, .c, .so or .py file, or a solution.json; the default is the task's own",
+       &options.solution},
+      {"--definition", "FILE", "A SOL-ExecBench definition.json, in place of the folder's",
+       &options.definition},
+      {"--workload", "FILE", "A SOL-ExecBench workload.jsonl, in place of the folder's", &options.workload},
+      {"--timeout", "SECONDS", "How long the solution may take over one case; the default is 600",
+       &options.timeout},
+      {"--compile-timeout", "SECONDS", "How long one build may take; the default is 300",
+       &options.compile_timeout},
+  };
+}
+
+harness::Task task_for(const SubjectOptions& options) {
+  if (!options.definition && !options.workload) {
+    if (!options.task)
+      throw InvalidArgument("a task is required, or --definition and --workload (see --help)");
+    return harness::find_task(*options.task, harness::installed_tasks());
+  }
+  if (!options.task && !options.definition)
+    throw InvalidArgument("--workload needs a problem's folder or --definition");
+  const fs::path folder =
+      options.task ? fs::path(*options.task) : fs::path(*options.definition).parent_path();
+  return harness::load_problem(options.definition.value_or(folder / "definition.json"),
+                               options.workload.value_or(folder / "workload.jsonl"));
+}
+
+harness::Task in_mode(harness::Task task, const std::string& precision) {
+  if (precision == "fast") return harness::in_fast_mode(std::move(task));
+  return task;
+}
+
+harness::SessionOptions session_options(const SubjectOptions& options, Device device) {
+  return {.target = {device,
+                     seconds(options.compile_timeout, harness::kDefaultCompileSeconds, "--compile-timeout")},
+          .timeout_seconds = seconds(options.timeout, harness::kDefaultCaseSeconds, "--timeout")};
+}
+
+}  // namespace nearlight::cli

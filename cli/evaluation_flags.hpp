@@ -1,0 +1,28 @@
+// The flags that `bench`, `eval` and `profile` share, and what they select.
+#pragma once
+
+#include "bench.hpp"
+#include "eval/session.hpp"
+
+namespace nearlight::cli {
+
+/// Which solution runs on which task, and for how long it may.
+struct SubjectOptions {
+  std::optional<std::string> task;
+  std::optional<std::string> solution;
+  std::optional<std::string> definition;
+  std::optional<std::string> workload;
+  std::optional<double> timeout;
+  std::optional<double> compile_timeout;
+};
+
+Option precision_flag(std::string& precision);
+std::vector<Option> bench_flags(BenchOptions& options);
+std::vector<Option> subject_flags(SubjectOptions& options);
+
+/// These throw InvalidArgument.
+harness::Task task_for(const SubjectOptions& options);
+harness::Task in_mode(harness::Task task, const std::string& precision);
+harness::SessionOptions session_options(const SubjectOptions& options, Device device);
+
+}  // namespace nearlight::cli
