@@ -74,8 +74,8 @@ __device__ inline float4 operator+(float4 a, float4 b) {
 __device__ inline float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 
 /// The sum of the vectors at `from` in the parts first, first + step, … of `size` floats each.
-template <class Vector, int Batch>
-__device__ Vector sum_parts(const float* from, int size, int first, int parts, int step) {
+template <class Vector, int Batch, class Size>
+__device__ Vector sum_parts(const float* from, Size size, int first, int parts, int step) {
   Vector total{};
 #pragma unroll 1
   for (int start = first; start < parts; start += Batch * step) {

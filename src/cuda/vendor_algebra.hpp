@@ -169,7 +169,6 @@ class Cusolver {
     void* v = nullptr;
   };
 
-  static constexpr int kDefaultSweeps = 100;
   static constexpr int kLargestBatchedJacobi = 32;
 
   Cusolver() {

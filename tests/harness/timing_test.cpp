@@ -128,7 +128,7 @@ TEST_F(GpuTimers, CuptiSeesEveryStreamAndNotThePreparation) {
   const Stream side(gpu);
   const Buffer memory(gpu, 1U << 20U);
   const auto timer = make_timer(gpu, stream.view());
-  if (timer->name() != "cupti") GTEST_SKIP() << timer->caveat();
+  if (timer->name() != "cupti") return test::give_up("CUPTI: " + timer->caveat());
   const auto fill = [&](const Stream& on) { fill_bytes(memory.data(), gpu, 0, memory.bytes(), on.view()); };
   const Sample sample = timer->time([&] { fill(stream); },
                                     [&] {

@@ -161,13 +161,15 @@ convnext::ForwardArguments ForwardCase::arguments(bool training) const {
           .saved = training ? std::optional(saved_views()) : std::nullopt};
 }
 
-void ForwardCase::run(const std::string& variant, bool training) const {
+void ForwardCase::run(const std::string& variant, bool training, const Caller& caller) const {
   convnext::Options options = options_;
   options.variant = variant;
   for (const DeviceTensor* result : {&y_, &normalized_, &rstd_, &expanded_, &global_norm_})
     poison(result->view());
   const Buffer workspace = poisoned(device_, convnext::forward_workspace_bytes(arguments(training), options));
-  convnext::forward(arguments(training), {{}, workspace.data(), workspace.bytes()}, options);
+  caller([&](StreamView stream) {
+    convnext::forward(arguments(training), {stream, workspace.data(), workspace.bytes()}, options);
+  });
   synchronize(device_);
 }
 
@@ -225,11 +227,13 @@ void BackwardCase::set_grad_y(std::size_t index, double value) {
   grad_y_.write(grad_y_values_, channels_last());
 }
 
-void BackwardCase::run(const std::string& variant, StreamView stream) const {
+void BackwardCase::run(const std::string& variant, const Caller& caller) const {
   convnext::Options options = options_;
   options.variant = variant;
   const Buffer workspace = poisoned_workspace(convnext::backward_workspace_bytes(arguments_, options));
-  convnext::backward(arguments_, {stream, workspace.data(), workspace.bytes()}, options);
+  caller([&](StreamView stream) {
+    convnext::backward(arguments_, {stream, workspace.data(), workspace.bytes()}, options);
+  });
   synchronize(device_);
 }
 

@@ -5,6 +5,7 @@
 
 #include "ops/block_reference.hpp"
 #include "ops/device_tensor.hpp"
+#include "support/two_streams.hpp"
 
 namespace nearlight::test {
 
@@ -58,7 +59,7 @@ class ForwardCase : public DeviceBlock {
   ForwardCase(Device device, BlockInputs inputs, Storage storage = {});
 
   [[nodiscard]] convnext::ForwardArguments arguments(bool training) const;
-  void run(const std::string& variant, bool training) const;
+  void run(const std::string& variant, bool training, const Caller& caller = call_once) const;
   [[nodiscard]] Values y() const;
 
   /// Expects y − x, and for training all that is saved, within the limit of the dtype and precision.
@@ -80,7 +81,7 @@ class BackwardCase : public DeviceBlock {
   [[nodiscard]] Buffer poisoned_workspace(std::size_t bytes) const;
 
   void set_grad_y(std::size_t index, double value);
-  void run(const std::string& variant = {}, StreamView stream = {}) const;
+  void run(const std::string& variant = {}, const Caller& caller = call_once) const;
   [[nodiscard]] BlockGradients results() const;
 
   /// Expects every result within the limit of the dtype and precision.

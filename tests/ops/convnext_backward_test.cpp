@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 #include <random>
-#include <thread>
 
 #include "ops/block_case.hpp"
 #include "support/devices.hpp"
@@ -139,14 +138,26 @@ TEST_P(Backward, RepeatsBitForBit) {
 }
 
 TEST_P(Backward, RunsFromTwoThreadsOnTwoStreams) {
-  const auto work = [on = device()](unsigned seed) {
-    const Stream stream(on);
-    const BackwardCase call(on, random_block({2, 14, 14, 32, 128}, Gelu::erf, seed));
-    for (int repeat = 0; repeat < 5; ++repeat) call.run({}, stream.view());
-    call.expect_right();
-  };
-  const std::jthread other(work, 1);
-  work(2);
+  on_two_streams(device(), [](unsigned seed, const Caller& caller) {
+    const BackwardCase call(device(), random_block({2, 9, 14, 128, 512}, Gelu::erf, seed));
+    for (const std::string& variant : convnext::variants(device(), DType::f32)) {
+      SCOPED_TRACE(variant);
+      call.run(variant, caller);
+      call.expect_right();
+    }
+  });
+}
+
+// There GELU is tiny, so its error must be small beside its own size.
+TEST_P(Backward, IsRightWhereAllOfZIsDeepInGelusTail) {
+  for (const Gelu gelu : {Gelu::erf, Gelu::tanh}) {
+    for (const double bias : {-3.0, -4.0}) {
+      BlockInputs inputs = random_block({2, 6, 14, 128, 512}, gelu);
+      for (double& weight : inputs.parameters[kW1]) weight /= 4;
+      std::ranges::fill(inputs.parameters[kB1], bias);
+      expect_right(inputs);
+    }
+  }
 }
 
 NEARLIGHT_ON_EVERY_DEVICE(Backward);
@@ -177,7 +188,7 @@ TEST_F(BackwardOnGpu, IsRightInGelusTail) {
 
 TEST_F(BackwardOnGpu, GivesAWideBlockToTheLibraryInTf32OnlyWhenFast) {
   const Device gpu = Device::cuda();
-  if (std::ranges::count(convnext::variants(gpu, DType::f32), "cublaslt") == 0) GTEST_SKIP() << "no cuBLASLt";
+  if (std::ranges::count(convnext::variants(gpu, DType::f32), "cublaslt") == 0) return give_up("cuBLASLt");
   const auto grad_x = [&](Precision precision, const std::string& variant) {
     const BackwardCase call(gpu, random_block({2, 7, 7, 256, 1024}), {.precision = precision});
     call.run(variant);

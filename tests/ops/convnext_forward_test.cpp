@@ -73,6 +73,17 @@ TEST_P(Forward, RepeatsBitForBit) {
   }
 }
 
+TEST_P(Forward, RunsFromTwoThreadsOnTwoStreams) {
+  on_two_streams(device(), [](unsigned seed, const Caller& caller) {
+    const ForwardCase call(device(), random_block({2, 9, 14, 128, 512}, Gelu::erf, seed));
+    for (const std::string& variant : convnext::variants(device(), DType::f32)) {
+      SCOPED_TRACE(variant);
+      call.run(variant, true, caller);
+      call.expect_right(true);
+    }
+  });
+}
+
 TEST_P(Forward, NamesWhatItCannotTake) {
   const ForwardCase call(device(), random_block({2, 3, 5, 16, 32}));
   const auto expect_refused = [](const convnext::ForwardArguments& arguments, const std::string& message) {

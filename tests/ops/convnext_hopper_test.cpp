@@ -6,7 +6,6 @@
 #include <cmath>
 #include <future>
 #include <limits>
-#include <thread>
 
 #include "ops/block_case.hpp"
 #include "ops/convnext/hopper/backward.hpp"
@@ -154,21 +153,11 @@ TEST_P(Hopper, RepeatsBitForBit) {
 
 // Each call wants most of the GPU at once, and its blocks wait for each other.
 TEST_P(Hopper, RunsFromTwoThreadsOnTwoStreams) {
-  const auto work = [precision = GetParam()](unsigned seed) {
-    const Stream stream(Device::cuda());
-    const BackwardCase call(Device::cuda(), block(24, 2, 14, Gelu::erf, seed),
-                            {.nchw = Storage::kAllNchw, .precision = precision});
-    const Buffer workspace =
-        call.poisoned_workspace(convnext::backward_workspace_bytes(call.arguments(), call.options()));
-    synchronize(Device::cuda());
-    for (int repeat = 0; repeat < 200; ++repeat)
-      convnext::backward(call.arguments(), {stream.view(), workspace.data(), workspace.bytes()},
-                         call.options());
-    synchronize(Device::cuda());
+  on_two_streams(Device::cuda(), [](unsigned seed, const Caller& caller) {
+    const BackwardCase call = case_of(block(24, 2, 14, Gelu::erf, seed));
+    call.run("hopper", caller);
     call.expect_right();
-  };
-  const std::jthread other(work, 1);
-  work(2);
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(In, Hopper, testing::Values(Precision::accurate, Precision::fast),

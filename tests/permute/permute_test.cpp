@@ -10,6 +10,7 @@
 #include "permute/strided_case.hpp"
 #include "support/devices.hpp"
 #include "support/errors.hpp"
+#include "support/two_streams.hpp"
 
 namespace nearlight {
 namespace {
@@ -42,13 +43,16 @@ Dims random_shape(double room, std::mt19937& random) {
 
 class StridedCopy : public test::OnEveryDevice {
  protected:
-  static void expect_right(DType dtype, const Strided& to, const Strided& from) {
+  static void expect_right(DType dtype, const Strided& to, const Strided& from,
+                           const test::Caller& caller = test::call_once) {
     const StridedArray source(device(), dtype, from);
     for (const char* variant : device().is_cuda() ? std::vector{"direct", "tiled"} : std::vector{""}) {
       StridedArray destination(device(), dtype, to);
       destination.expect_copy_of(source);
-      strided_copy(destination.view(), source.view(), {}, {variant});
-      ASSERT_EQ(destination.first_difference(), "") << "variant '" << variant << "', source strides "
+      caller(
+          [&](StreamView stream) { strided_copy(destination.view(), source.view(), {stream}, {variant}); });
+      synchronize(device());
+      EXPECT_EQ(destination.first_difference(), "") << "variant '" << variant << "', source strides "
                                                     << to_string(from.strides) << " + " << from.offset;
     }
   }
@@ -74,6 +78,12 @@ TEST_P(StridedCopy, MovesTheCommonLayoutsAtEveryWidth) {
       expect_right(dtype, dense(source.shape, 1), {source.shape, source.strides, 3});
     }
   }
+}
+
+TEST_P(StridedCopy, RunsFromTwoThreadsOnTwoStreams) {
+  test::on_two_streams(device(), [](unsigned seed, const test::Caller& caller) {
+    expect_right(DType::f32, dense({259, 131 * seed}), permuted({131 * seed, 259}, {1, 0}), caller);
+  });
 }
 
 // Small arrays get small tiles, which have no halo.

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <ostream>
+#include <string>
 #include <string_view>
 
 #include "nearlight/runtime.hpp"
@@ -18,13 +19,16 @@ inline void PrintTo(Device device, std::ostream* out) { *out << to_string(device
 
 namespace nearlight::test {
 
-/// For SetUp: skips the test without `device`, or fails it under NEARLIGHT_REQUIRE_GPU=1.
-inline void require_device(Device device) {
-  const auto reason = why_unavailable(device);
-  if (!reason) return;
+/// Skips the test, or fails it under NEARLIGHT_REQUIRE_GPU=1. The caller returns.
+inline void give_up(const std::string& needed) {
   const char* required = std::getenv("NEARLIGHT_REQUIRE_GPU");
-  if (required != nullptr && std::string_view(required) == "1") FAIL() << "a GPU is required: " << *reason;
-  GTEST_SKIP() << "needs a GPU: " << *reason;
+  if (required != nullptr && std::string_view(required) == "1") FAIL() << "it requires " << needed;
+  GTEST_SKIP() << "needs " << needed;
+}
+
+/// For SetUp.
+inline void require_device(Device device) {
+  if (const auto reason = why_unavailable(device)) give_up("a GPU: " + *reason);
 }
 
 class OnGpu : public testing::Test {

@@ -25,23 +25,8 @@ __host__ __device__ int blocks_per_weight(const Shape& shape) {
   return ceil_div(shape.channels * shape.hidden, kThreads * kVector);
 }
 
-__device__ float4 sum_parts(const Parts& parts, std::int64_t size, int index) {
-  constexpr int kBatch = 8;
-  const auto load = [&](int part) {
-    return __ldcg(reinterpret_cast<const float4*>(parts.values + part * size + index));
-  };
-  float4 total = load(0);
-  for (int first = 1; first < parts.count; first += kBatch) {
-    float4 terms[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) terms[i] = load(min(first + i, parts.count - 1));
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const float4 term = first + i < parts.count ? terms[i] : float4{};
-      total = {total.x + term.x, total.y + term.y, total.z + term.z, total.w + term.w};
-    }
-  }
-  return total;
+__device__ float4 weight_sum(const Parts& parts, std::int64_t size, int index) {
+  return sum_parts<float4, 8>(parts.values + index, size, 0, parts.count, 1);
 }
 
 __device__ void finish_project_weight(const BackwardCall& call, int index) {
@@ -51,7 +36,7 @@ __device__ void finish_project_weight(const BackwardCall& call, int index) {
   const float shifts[kVector] = {problem.grn_bias(k), problem.grn_bias(k + 1), problem.grn_bias(k + 2),
                                  problem.grn_bias(k + 3)};
   const float4 sum =
-      sum_parts(call.scratch.project_weight, problem.shape.channels * problem.shape.hidden, index);
+      weight_sum(call.scratch.project_weight, problem.shape.channels * problem.shape.hidden, index);
   const float sums[kVector] = {sum.x, sum.y, sum.z, sum.w};
 #pragma unroll
   for (int i = 0; i < kVector; ++i) problem.grad.project_weight[index + i] = fmaf(bias, shifts[i], sums[i]);
@@ -67,7 +52,7 @@ __device__ void finish_expand_weight(const BackwardCall& call, int index) {
   const float bias = sum_terms(0, call.scratch.expand_bias.count, 1,
                                [&](int part) { return __ldcg(bias_parts + part * problem.shape.hidden); });
   const float4 sum =
-      sum_parts(call.scratch.expand_weight, problem.shape.channels * problem.shape.hidden, index);
+      weight_sum(call.scratch.expand_weight, problem.shape.channels * problem.shape.hidden, index);
   const float sums[kVector] = {sum.x, sum.y, sum.z, sum.w};
 #pragma unroll
   for (int i = 0; i < kVector; ++i) {

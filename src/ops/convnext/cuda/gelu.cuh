@@ -29,11 +29,11 @@ __device__ Activation precise_gelu(float z) {
     const float value = z * gate;
     return {value, fmaf(fmaf(-value, gate, value), fmaf(3 * kCubic, square, kLinear), gate)};
   } else {
-    // The normal tail by Abramowitz and Stegun's 26.2.17, within 7.5e-8.
+    // A minimax fit of the normal tail: within 4e-8, and up to |z| = 9 within 1e-6 of its own size.
     const float density = ptx::exp2_approx(fmaf(-kLog2E / 2, square, -1.3257480647361592F));  // log2 √(2π)
-    const float t = ptx::reciprocal_approx(fmaf(0.2316419F, fabsf(z), 1));
-    const float series = fmaf(
-        fmaf(fmaf(fmaf(1.330274429F, t, -1.821255978F), t, 1.781477937F), t, -0.356563782F), t, 0.319381530F);
+    const float t = ptx::reciprocal_approx(fmaf(0.254F, fabsf(z), 1));
+    const float high = fmaf(fmaf(fmaf(-0.213206977F, t, 0.746549249F), t, -0.509418845F), t, 0.590463817F);
+    const float series = fmaf(fmaf(fmaf(high, t, 0.10984306F), t, 0.276776016F), t, 0.252307802F);
     const float tail = density * t * series;
     const float gate = z < 0 ? tail : 1 - tail;
     return {z * gate, fmaf(z, density, gate)};

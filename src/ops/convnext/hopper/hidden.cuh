@@ -61,7 +61,7 @@ struct HiddenThread {
   /// The arrays stay unset until they are needed, since zeros would take up their registers.
   __device__ HiddenThread(const Worker& place, const Slabs& its_slabs) : worker(place), slabs(its_slabs) {}
 
-  __device__ static int index() { return fresh_thread_index() % kHiddenThreads; }
+  __device__ static int index() { return ptx::fresh_thread_index() % kHiddenThreads; }
   __device__ static int channel() { return Worker::slice() * kSliceHidden + index() / 4 * 2; }
 
   __device__ void load_response(int sample) {

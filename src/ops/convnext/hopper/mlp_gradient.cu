@@ -68,33 +68,36 @@ __global__ void __cluster_dims__(kSlices, 1, 1) __launch_bounds__(kMlpThreads, 1
   }
 }
 
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  check_cuda(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault), name);
+  if (function == nullptr) throw DeviceError(std::string("the driver lacks ") + name);
+  return reinterpret_cast<Function*>(function);
+}
+
+// The driver needs a context, which a thread lacks until it has used the runtime.
+void require_context() {
+  static auto* const current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  if (CUcontext context = nullptr; current(&context) == CUDA_SUCCESS && context != nullptr) return;
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "asking for the current GPU");
+  check_cuda(cudaSetDevice(device), "choosing the current GPU");
+}
+
 CUtensorMap map_of(const void* data, int samples, int rows) {
-  static const auto encode = [] {
-    void* function = nullptr;
-    check_cuda(
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-        "finding cuTensorMapEncodeTiled");
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
+  static auto* const encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   constexpr cuuint64_t kRowStride = kHidden * sizeof(float);
   const cuuint64_t sizes[] = {kHidden, static_cast<cuuint64_t>(rows), static_cast<cuuint64_t>(samples)};
   const cuuint64_t strides[] = {kRowStride, kRowStride * sizes[1]};
   const cuuint32_t box[] = {Slab::kBoxColumns, kTileTokens, 1};
   const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map{};
-  const auto describe = [&] {
-    return encode != nullptr &&
-           encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 3, const_cast<void*>(data), sizes, strides, box,
-                  steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
-  };
-  if (describe()) return map;
-  // The driver needs a context, which a thread lacks until it has used the runtime.
-  int device = 0;
-  check_cuda(cudaGetDevice(&device), "asking for the current GPU");
-  check_cuda(cudaSetDevice(device), "choosing the current GPU");
-  if (describe()) return map;
-  throw DeviceError("mlp_gradient: the driver cannot describe a tensor to the copy engine");
+  if (encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 3, const_cast<void*>(data), sizes, strides, box, steps,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
+    throw DeviceError("mlp_gradient: the driver cannot describe a tensor to the copy engine");
+  return map;
 }
 
 Launch launch_of(int workers, StreamView stream) {
@@ -121,6 +124,7 @@ int count_resident_workers() {
 void launch_mlp_gradient(const Call& call, StreamView stream) {
   const Launch how = launch_of(call.plan.workers, stream);
   const BackwardProblem& problem = call.problem;
+  require_context();
   const TensorMaps maps{map_of(problem.expanded, problem.shape.batch, problem.shape.sample_tokens()),
                         map_of(problem.parameters.project_weight, 1, kChannels)};
   if (problem.precision == Precision::fast) {

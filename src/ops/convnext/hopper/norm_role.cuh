@@ -61,7 +61,7 @@ class NormRole {
 
   using Values = float[4][4];  // [channel][token]
 
-  __device__ static int index() { return fresh_thread_index() % kWarpgroup; }
+  __device__ static int index() { return ptx::fresh_thread_index() % kWarpgroup; }
   __device__ static int offset_of(int n) { return n / 2 * 64 + n % 2 * 8; }
   __device__ static int channel(int n) { return index() / kWarpSize * 16 + Worker::group() + offset_of(n); }
   __device__ static int token() { return Worker::slice() * (kTileTokens / kSlices) + Worker::in_group() * 4; }

@@ -3,6 +3,7 @@
 
 #include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/thread.cuh"
 #include "cuda/ptx/warpgroup.cuh"
 #include "cuda/reduce.cuh"
 
@@ -10,15 +11,8 @@ namespace nearlight::convnext::hopper {
 
 using namespace nearlight::cuda;
 
-/// The compiler cannot lift what follows from it out of a loop, where addresses would crowd out the sums.
-__device__ inline int fresh_thread_index() {
-  unsigned index = 0;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-  __builtin_assume(index < 1024);
-  return static_cast<int>(index);
-}
-__device__ inline int fresh_lane() { return fresh_thread_index() % kWarpSize; }
-__device__ inline int fresh_warp() { return fresh_thread_index() / kWarpSize; }
+__device__ inline int fresh_lane() { return ptx::fresh_thread_index() % kWarpSize; }
+__device__ inline int fresh_warp() { return ptx::fresh_thread_index() / kWarpSize; }
 
 inline constexpr int kPanelRows = 128;
 inline constexpr int kPanelColumns = 64;
@@ -62,9 +56,9 @@ struct Patch {
   /// `Threads` threads share 8 rows for every 16 of them.
   template <int Threads>
   __device__ static int first_row() {
-    return fresh_thread_index() % Threads / 16 * 8;
+    return ptx::fresh_thread_index() % Threads / 16 * 8;
   }
-  __device__ static int first_column() { return fresh_thread_index() % 16 * 4; }
+  __device__ static int first_column() { return ptx::fresh_thread_index() % 16 * 4; }
 
   __device__ void load_rows(const float* first, std::int64_t stride, bool wanted = true) {
 #pragma unroll

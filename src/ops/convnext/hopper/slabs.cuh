@@ -28,7 +28,7 @@ class Slabs {
 
   /// Starts the first tile, and W2: half of it in the other place, and half where its low parts will be.
   __device__ void start() const {
-    if (fresh_thread_index() % kWarpgroup != 0) return;
+    if (ptx::fresh_thread_index() % kWarpgroup != 0) return;
     const int place = (worker_.tiles() - 1) % 2;
     ptx::start_counter(counter(0), 1);
     ptx::start_counter(counter(1), 1);
@@ -48,13 +48,13 @@ class Slabs {
   /// What was read must have been used by then, or `ptx::finish_reads` called.
   __device__ void refill(int place, int number) const {
     ptx::meet(kSlabFree + warpgroup_, kWarpgroup);
-    if (fresh_thread_index() % kWarpgroup == 0 && static_cast<unsigned>(number) < worker_.tiles())
+    if (ptx::fresh_thread_index() % kWarpgroup == 0 && static_cast<unsigned>(number) < worker_.tiles())
       start_tile(place, number);
   }
 
   /// The thread's values of 16 rows, in the order of the sums of a product whose rows are the slab's columns.
   __device__ static Octet read(const Slab& slab, int step) {
-    const int column = fresh_thread_index() % kWarpgroup / 4 * 2;
+    const int column = ptx::fresh_thread_index() % kWarpgroup / 4 * 2;
     const std::byte* box = slab.boxes[column / Slab::kBoxColumns] + column % 4 * sizeof(float);
     Octet values;
 #pragma unroll
