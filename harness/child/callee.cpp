@@ -46,7 +46,8 @@ Callee::Callee(const Json& setup, PythonHandler* python)
       stream_(device_),
       python_(python),
       program_(load_program(setup, python)),
-      scalars_(specs_from(setup.items("scalars"))) {
+      scalars_(specs_from(setup.items("scalars"))),
+      is_reference_(is_set(setup, "reference")) {
   returns_ = is_set(ask(Json::object({{"do", "load"}})), "returns");
 }
 

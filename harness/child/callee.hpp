@@ -33,6 +33,8 @@ class Callee {
   /// Whether Python returns its results, rather than writing into outputs that it is given.
   [[nodiscard]] bool returns() const { return returns_; }
 
+  [[nodiscard]] bool is_reference() const { return is_reference_; }
+
   /// For native code, each scalar gets the contract's dtype: a workload may spell the float 2.0 as 2.
   [[nodiscard]] Specs as_declared(Specs drawn) const;
 
@@ -51,6 +53,7 @@ class Callee {
   PythonHandler* python_;
   Program program_;
   Specs scalars_;
+  bool is_reference_;
   bool returns_ = false;
 };
 

@@ -109,7 +109,7 @@ class Server {
     const bool delivered = deliver(kResultsBlock);
     if (!device_.is_cuda() && glance_at(parcel_) != seen)
       throw Failure(Verdict::foul, "its results changed after it returned, so a thread was still at work");
-    if (timed && !parcel_.copied) refuse_late_work();
+    if (timed && !callee_->is_reference()) refuse_late_work(collect);
     if (!callee_->returns()) callee_->ask(collect);
 
     return Json::object({{"sample", to_wire(sample)},
@@ -118,11 +118,19 @@ class Server {
                          {"workspace", runner_.workspace_bytes()}});
   }
 
-  void refuse_late_work() {
+  void refuse_late_work(const Json& collect) {
     const LateWork late = timer_->late_work();
+    // Gathering the results a second time shows how much of that was the harness's own.
+    LateWork own;
+    if (parcel_.copied && device_.is_cuda()) {
+      callee_->ask(collect);
+      own = timer_->late_work();
+    }
+    std::vector<std::string> foreign;
+    std::ranges::set_symmetric_difference(late.kernels, own.kernels, std::back_inserter(foreign));
     const std::string cause = " on the GPU after it returned, so a thread was still at work";
-    if (!late.kernel.empty()) throw Failure(Verdict::foul, "it ran " + late.kernel + cause);
-    if (late.copied_bytes > Arguments::block_bytes(parcel_.specs))
+    if (!foreign.empty()) throw Failure(Verdict::foul, "it ran " + foreign.front() + cause);
+    if (late.copied_bytes > own.copied_bytes + Arguments::block_bytes(parcel_.specs))
       throw Failure(Verdict::foul, "it copied memory" + cause);
   }
 

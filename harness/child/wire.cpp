@@ -15,9 +15,7 @@ namespace nearlight::harness {
 namespace {
 
 constexpr std::size_t kLongestMessage = std::size_t{16} << 20U;
-// A PyTorch reference may start thousands of kernels, with names of kilobytes.
-constexpr std::size_t kMostActivities = 256;
-constexpr std::size_t kLongestName = 512;
+constexpr std::size_t kLongestName = 512;  // a kernel of PyTorch's may have kilobytes
 
 Json to_wire(const Dims& dims) { return Json::Array(dims.begin(), dims.end()); }
 

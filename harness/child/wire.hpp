@@ -19,6 +19,9 @@ using records::Json;
 inline constexpr int kChildSocket = 3;
 enum Block : std::uint8_t { kDrawnBlock, kResultsBlock, kBlocks };
 
+/// Of a call's timeline. A PyTorch reference may start thousands of kernels.
+inline constexpr std::size_t kMostActivities = 256;
+
 Json to_wire(const ArgumentSpec& spec);
 Json to_wire(const Specs& specs);
 Json to_wire(const Sample& sample);

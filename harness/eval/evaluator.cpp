@@ -25,18 +25,6 @@ constexpr unsigned kCheckedAtRandom = 8;
 constexpr double kEnoughBaselineUs = 200'000;
 constexpr std::size_t kLongestBaselineTimeline = 64;
 
-// What goes wrong in the task's own code is not the solution's fault.
-template <typename Action>
-decltype(auto) as_task(Action action) {
-  try {
-    return action();
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    throw Failure(Verdict::invalid_reference, std::string("the task's own code failed: ") + error.what());
-  }
-}
-
 // Linux grants more memory than it has, so a case that cannot fit is refused before any is touched.
 void require_room(const Case& spec, Device device) {
   const double bytes =
@@ -99,6 +87,19 @@ class CaseJudge {
   [[nodiscard]] const std::string& occasion() const { return occasion_; }
 
  private:
+  // What goes wrong in the task's own code is not the solution's fault.
+  template <typename Action>
+  std::invoke_result_t<Action> as_task(Action action) {
+    try {
+      return action();
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      result_->task_timed_out = verdict_of(error) == Verdict::timeout;
+      throw Failure(Verdict::invalid_reference, std::string("the task's own code failed: ") + error.what());
+    }
+  }
+
   void draw(bool for_timing) {
     const std::uint64_t seed = bench_->seed ^ (std::uint64_t{spec_->number} << 44U) ^ (++draws_ << 32U);
     drawn_ = as_task([&] { return &examiner_->draw(seed, for_timing); });

@@ -28,6 +28,7 @@ struct Profile {
   std::string tool{};                   ///< "ncu", "nsys" or "cupti"; empty if none gave anything
   std::vector<std::string> setbacks{};  ///< why each better tool was not used, and the remedy
   std::vector<KernelProfile> kernels{};
+  bool cut_short = false;  ///< the call may have had more launches
 };
 
 struct Profilers {

@@ -61,6 +61,7 @@ Profile profile_case(Session& session, const CaseResult& result, const Profilers
   if (profile.tool.empty() && result.timing && !result.timing->timeline.empty()) {
     profile.tool = "cupti";
     profile.kernels = read_timeline(result.timing->timeline);
+    profile.cut_short = result.timing->timeline.size() >= kMostActivities;
   }
   return profile;
 }
@@ -99,7 +100,10 @@ std::string profile_table(const Profile& profile, const Case& spec) {
             cell(kernel.compute_throughput, "{:.0f}%"), cell(kernel.occupancy, "{:.0f}%"));
   }
   if (kernels.size() > kMostRows) text += fmt::format("and {} shorter kernels\n", kernels.size() - kMostRows);
-  text += fmt::format("\n{}: {:.1f} µs in all", profile.tool, us);
+  text += fmt::format("\n{}: {:.1f} µs in {}", profile.tool, us,
+                      profile.cut_short
+                          ? fmt::format("the first {} launches, which is all that it keeps", kMostActivities)
+                          : "all");
   if (!traffic)
     return text + fmt::format("; {:.2f} MB credited; DRAM bytes and occupancy need ncu\n", credited / 1e6);
   text +=

@@ -27,6 +27,21 @@ std::size_t offset_of(std::string_view text, const std::vector<std::size_t>& pla
   return 0;
 }
 
+// How many lines lie before the one at which parsing stops for this cause.
+std::size_t lines_before(std::string_view text, std::string_view cause) {
+  const auto is_sound = [&](std::size_t length) {
+    try {
+      std::ignore = records::parse_json(text.substr(0, length));
+    } catch (const InvalidArgument& error) {
+      return error.what() != cause;
+    }
+    return true;
+  };
+  std::vector<std::size_t> line_ends;
+  for (std::size_t at = 0; (at = text.find('\n', at)) != std::string_view::npos;) line_ends.push_back(++at);
+  return static_cast<std::size_t>(std::ranges::partition_point(line_ends, is_sound) - line_ends.begin());
+}
+
 }  // namespace
 
 JsonField JsonField::parse(const std::filesystem::path& file, std::string text, std::size_t line) {
@@ -40,6 +55,9 @@ JsonField JsonField::parse(const std::filesystem::path& file, std::string text, 
     if (const std::size_t at = cause.find(kAtLine); at != std::string::npos) {
       line += std::stoul(cause.substr(at + kAtLine.size())) - 1;
       cause.erase(at, cause.find("column", at) - at);
+    } else {
+      line += lines_before(text, cause);
+      if (cause.starts_with("duplicate key")) cause += " in the object that ends here";
     }
     throw InvalidArgument(file.string() + ":" + std::to_string(line) + ": " + cause);
   }

@@ -1,5 +1,7 @@
 #include "sol/problem.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 #include <sstream>
@@ -158,6 +160,25 @@ Case read_workload(const JsonField& definition, const JsonField& workload, std::
   return spec;
 }
 
+// Those that are not blank, with their numbers. Files that were joined may have a byte-order mark on any.
+std::vector<std::pair<std::size_t, std::string>> workload_lines(const std::filesystem::path& file) {
+  std::string text = read_text_file(file, kLargestFileMib);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::istringstream stream(text);
+  std::vector<std::pair<std::size_t, std::string>> lines;
+  std::size_t number = 0;
+  for (std::string line; std::getline(stream, line);) {
+    ++number;
+    line = without_byte_order_mark(line.substr(0, line.find_last_not_of(" \t\r") + 1));
+    if (line.empty()) continue;
+    if (lines.size() == kMostWorkloads)
+      throw InvalidArgument(
+          fmt::format("{}:{}: a problem has at most {} workloads", file.string(), number, kMostWorkloads));
+    lines.emplace_back(number, line);
+  }
+  return lines;
+}
+
 }  // namespace
 
 Task load_problem(const std::filesystem::path& definition_file, const std::filesystem::path& workloads) {
@@ -173,16 +194,8 @@ Task load_problem(const std::filesystem::path& definition_file, const std::files
   std::ignore = definition.at("reference").text();
 
   std::set<std::string> notes;
-  std::string lines = read_text_file(workloads, kLargestFileMib);
-  if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
-  std::istringstream stream(lines);
-  std::size_t number = 0;
-  for (std::string line; std::getline(stream, line);) {
-    ++number;
-    line.erase(line.find_last_not_of(" \t\r") + 1);
-    if (line.empty()) continue;
+  for (const auto& [number, line] : workload_lines(workloads)) {
     const JsonField workload = JsonField::parse(workloads, line, number);
-    if (task.cases.size() == kMostWorkloads) workload.fail("a problem has at most 10000 workloads");
     Case& spec = task.cases.emplace_back(read_workload(definition, workload, notes));
     spec.number = task.cases.size();
     spec.workload = line;

@@ -203,6 +203,9 @@ fs::path build_module(const fs::path& file, const BuildTarget& target) {
                                                       : "nearlight_unit.cpp";
   const std::vector<SourceFile> sources = local_sources(file, source);
   Launch launch{.arguments = module_command(unit, sources, target.device)};
+  // ptxas cannot read a file's name that needs escapes.
+  if (const std::string name = fs::absolute(file); as_c_string(name) != '"' + name + '"')
+    std::erase(launch.arguments, "-lineinfo");
   Words facts = circumstances(target.device.is_cuda());
   add(facts, launch.arguments);
   // The module's name has the headers as they are after the build. One may be edited during it.

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 constexpr std::size_t kMostSources = 1024;
 constexpr std::size_t kLargestSourceMib = 16;
 
-// A header is looked for beside the file that includes it, and beside the solution.
+// A header is looked for beside the file that includes it, beside the solution, and two folders above that.
 std::vector<fs::path> headers_in(const std::string& line, const fs::path& folder) {
   const std::size_t hash = line.find_first_not_of(" \t");
   if (hash == std::string::npos || line[hash] != '#') return {};
@@ -24,12 +24,30 @@ std::vector<fs::path> headers_in(const std::string& line, const fs::path& folder
   if (word == std::string::npos || line.compare(word, 7, "include") != 0 || open == std::string::npos)
     return {};
   const fs::path name = line.substr(open + 1, line.find('"', open + 1) - open - 1);
-  return {folder / name, name};
+  return {folder / name, name, "../.." / name};
+}
+
+// Python with a line for each statement that may be an import, and without comments.
+std::string python_statements(const std::string& content) {
+  std::string statements;
+  std::istringstream lines(content);
+  bool in_names = false;
+  for (std::string line; std::getline(lines, line);) {
+    line = line.substr(0, line.find_first_of("#\r"));
+    const bool continued = line.ends_with('\\');
+    if (continued) line.pop_back();
+    const bool opens =
+        line.find("import (") != std::string::npos || line.find("import(") != std::string::npos;
+    // A quote ends the names too, or those words in a string would swallow the lines below.
+    in_names = (in_names || opens) && line.find_first_of(")\"'") == std::string::npos;
+    std::ranges::replace_if(line, [](char letter) { return letter == ';' || letter == ':'; }, '\n');
+    statements += line + (in_names || continued ? ' ' : '\n');
+  }
+  return statements;
 }
 
 // In "from a.b import c", each of a, a.b and a.b.c may be a module or a package.
 std::vector<fs::path> modules_in(std::string line, const fs::path& folder) {
-  line = line.substr(0, line.find('#'));
   std::ranges::replace_if(
       line, [](char letter) { return letter == ',' || letter == '(' || letter == ')'; }, ' ');
   std::istringstream words(line);
@@ -60,12 +78,12 @@ std::vector<fs::path> modules_in(std::string line, const fs::path& folder) {
 std::vector<SourceFile> local_sources(const fs::path& file, const std::string& content) {
   std::vector<SourceFile> sources{{file.filename(), content}};
   std::set<fs::path> seen{file.filename()};
+  const bool is_python = file.extension() == ".py";
   for (std::size_t next = 0; next < sources.size(); ++next) {
     const fs::path folder = fs::path(sources[next].path).parent_path();
-    std::istringstream lines(sources[next].content);
+    std::istringstream lines(is_python ? python_statements(sources[next].content) : sources[next].content);
     for (std::string line; std::getline(lines, line) && sources.size() < kMostSources;) {
-      for (const fs::path& name :
-           file.extension() == ".py" ? modules_in(line, folder) : headers_in(line, folder)) {
+      for (const fs::path& name : is_python ? modules_in(line, folder) : headers_in(line, folder)) {
         const fs::path path = name.lexically_normal();
         if (!seen.insert(path).second) continue;
         try {

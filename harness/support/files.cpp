@@ -23,13 +23,17 @@ std::string read_file(const fs::path& file, std::size_t most_mib) {
   return content;
 }
 
+std::string without_byte_order_mark(std::string text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kMark)) text.erase(0, kMark.size());
+  return text;
+}
+
 std::string read_text_file(const fs::path& file, std::size_t most_mib) {
   std::string text = read_file(file, most_mib);
   if (text.find('\0') != std::string::npos)
     throw InvalidArgument(file.string() + ": is not UTF-8 text; save it as UTF-8");
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kMark)) text.erase(0, kMark.size());
-  return text;
+  return without_byte_order_mark(std::move(text));
 }
 
 void write_file(const fs::path& file, std::string_view content) {

@@ -11,7 +11,10 @@ namespace nearlight::harness {
 /// MiB.
 std::string read_file(const std::filesystem::path& file, std::size_t most_mib);
 
-/// The same without a byte-order mark. What is not 8-bit text, such as UTF-16, is refused.
+/// Drops a byte-order mark from the start.
+std::string without_byte_order_mark(std::string text);
+
+/// A file without a byte-order mark. What is not 8-bit text, such as UTF-16, is refused.
 std::string read_text_file(const std::filesystem::path& file, std::size_t most_mib);
 
 /// Makes its folders too. Throws Error.

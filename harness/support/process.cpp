@@ -60,7 +60,7 @@ std::set<pid_t> children() {
 const std::set<pid_t>& adopt_orphans() {
   static const std::set<pid_t> inherited = [] {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU}) {
       if (const auto before = std::signal(signal, end_all_and_die); before != SIG_DFL)
         std::signal(signal, before);
     }

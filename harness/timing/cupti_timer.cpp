@@ -126,7 +126,7 @@ class CuptiTimer final : public Timer {
     LateWork found;
     for (const TraceRecord& record : finish_trace().first) {
       found.copied_bytes += record.copied_bytes;
-      if (record.name != "memcpy" && record.name != "memset") found.kernel = record.name;
+      if (record.name != "memcpy" && record.name != "memset") found.kernels.insert(record.name);
     }
     return found;
   }

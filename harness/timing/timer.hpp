@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,7 @@ struct Sample {
 
 /// What the GPU has done since a timed call ended.
 struct LateWork {
-  std::string kernel{};  ///< the name of one, if any ran
+  std::multiset<std::string> kernels{};
   std::uint64_t copied_bytes = 0;
 };
 

@@ -175,10 +175,8 @@ class Callee:
     def call(self) -> None:
         """This is what is timed."""
         if self._is_reference and self._flops is None:
-            with importlib.import_module("nearlight_child.flops").FlopCounter() as counter:
-                self._returned = self._function(*self._arguments)
-            self._flops = counter.flops
-            return
+            counting = importlib.import_module("nearlight_child.flops")
+            self._flops = counting.count_flops(self._function, self._arguments)
         self._returned = self._function(*self._arguments)
         if self._returns and not self._is_problem:
             self._returned = list(
@@ -222,7 +220,7 @@ class Callee:
             fouls.refuse_more_threads(self._threads)
         if not self._returns:
             return {}
-        described, copied = [], self._is_reference
+        described, copied = [], False
         for value, spec in zip(tensors.as_list(self._returned, self._outputs), self._outputs, strict=True):
             if not self._is_reference:
                 fouls.refuse_lazy(spec["name"], value)

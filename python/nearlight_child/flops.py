@@ -1,14 +1,16 @@
 """Counts the flops of a reference's products, convolutions and attention, by PyTorch's own formulas."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 
 class FlopCounter(TorchDispatchMode):
-    """Unlike FlopCounterMode it decomposes nothing, so the reference's results stay as they are."""
+    """Unlike FlopCounterMode it decomposes nothing."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -24,3 +26,19 @@ class FlopCounter(TorchDispatchMode):
             with contextlib.suppress(Exception):  # a count is not worth failing for
                 self.flops += formula(*args, **(kwargs or {}), out_val=result)
         return result
+
+
+def count_flops(function: Callable[..., Any], arguments: list[Any]) -> int:
+    """In a call of its own, on copies. Operators such as torch.cond refuse to be counted, and then it is 0."""
+    with contextlib.suppress(Exception):
+        copies = [_copy_of(value) if isinstance(value, torch.Tensor) else value for value in arguments]
+        with FlopCounter() as counter:
+            function(*copies)
+        return counter.flops
+    return 0
+
+
+def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Unlike clone, it keeps any strides."""
+    memory = tensor.untyped_storage().clone()
+    return tensor.new_empty(0).set_(memory, tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -263,3 +263,10 @@ def test_profile_shows_each_kernel_with_whatever_tool_there_is(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"\nloop<.* +1 +[\d.]+ +100%", done.stdout), done.stdout
     assert "8.39 MB credited" in done.stdout
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_solution_builds_in_a_folder_whose_name_needs_escapes(tmp_path, device):
+    task = copy_task(tmp_path / 'my "task" \\ one')
+    outcome = evaluate(task, "--solution", native_solution(task, device), device=device)
+    assert outcome.code == 0, outcome.out + outcome.err

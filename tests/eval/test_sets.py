@@ -1,9 +1,10 @@
 """Sets of tasks, traces, and runs that are interrupted and resumed."""
 
 import json
+import os
+import select
 import signal
 import subprocess
-import time
 
 import pytest
 from built_command import COMMAND
@@ -72,22 +73,29 @@ def test_a_set_goes_on_past_a_broken_task_and_one_without_a_solution(tasks, tmp_
     assert "1/1 tasks passed, and 2 not evaluated" in outcome.out
 
 
-def test_an_interrupted_run_keeps_its_lines(tmp_path):
-    hang = COPY.replace(
-        "  std::memcpy", "  while (*static_cast<int64_t*>(inputs[1].data)) pause();\n  std::memcpy"
-    )
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGUSR1])
+def test_an_interrupted_run_keeps_its_lines_and_ends_its_processes(tmp_path, sent):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    hold = f"""if (*static_cast<int64_t*>(inputs[1].data)) {{
+    const int end = open("{pipe}", O_WRONLY);
+    if (fork() == 0) write(end, "!", 1);
+    sleep(60);
+  }}"""
+    hang = COPY.replace("  std::memcpy", f"  {hold}\n  std::memcpy")
     task = write(
         copy_task(tmp_path, "{ KIND = 0, timed = false }, { KIND = 1, timed = false }"),
-        solution_cpp="#include <unistd.h>\n" + hang,
+        solution_cpp="#include <fcntl.h>\n#include <unistd.h>\n" + hang,
     )
     trace = tmp_path / "trace.jsonl"
-    with subprocess.Popen(
-        [COMMAND, "eval", task, "--device", "cpu", "--timeout", "60", "-o", trace], env=ENVIRONMENT
-    ) as process:
-        while process.poll() is None and not (trace.exists() and trace.stat().st_size):
-            time.sleep(0.02)
-        process.terminate()
-    assert process.returncode == -signal.SIGTERM
+    command = [COMMAND, "eval", task, "--device", "cpu", "--timeout", "60", "-o", trace]
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    with subprocess.Popen(command, env=ENVIRONMENT) as process:
+        assert select.select([reader], [], [], 60)[0]
+        assert os.read(reader, 1) == b"!"
+        process.send_signal(sent)
+    assert process.returncode == -sent
+    assert select.select([reader], [], [], 20)[0], "a process still holds the pipe"
+    os.close(reader)
     assert [line["evaluation"]["status"] for line in read_trace(trace)] == ["PASSED"]
 
 
@@ -104,6 +112,40 @@ def test_a_case_runs_again_when_a_header_on_either_side_has_changed(tmp_path, ed
         "PASSED",
         "INCORRECT_NUMERICAL",
     ]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from helper import (\n    same,  # a comment\n)",
+        "from helper import \\\r\n    same",
+        "import os; from helper import same",
+        '"""An import ( in a string."""\nif True: from helper import same',
+    ],
+)
+def test_a_case_runs_again_when_a_module_has_changed(tmp_path, statement):
+    write(copy_task(tmp_path), solution_py=f"{statement}\ndef run(x, kind):\n    return same(x)\n")
+    command = ("eval", tmp_path, "--device", "cpu", "-o", tmp_path / "t", "--resume")
+    for result, code in (("x.clone()", 0), ("x + 1", 1)):
+        write(tmp_path, helper_py=f"def same(x):\n    return {result}\n")
+        assert run(*command).returncode == code
+
+
+def test_a_case_runs_again_when_a_header_two_folders_up_has_changed(tmp_path):
+    task = write(copy_task(tmp_path / "family/task"), solution_cpp='#include "shared/copy.h"\n')
+    command = ("eval", task, "--device", "cpu", "-o", tmp_path / "t", "--resume")
+    for header, code in ((COPY, 0), (ENTRY % "", 1)):
+        write(tmp_path / "shared", copy_h=header)
+        assert run(*command).returncode == code
+
+
+def test_a_reference_that_timed_out_runs_again_under_another_limit(tmp_path):
+    (copy_task(tmp_path) / "reference.cpp").rename(tmp_path / "solution.cpp")
+    write(tmp_path, reference_py="import time\ndef run(x, kind):\n    time.sleep(1)\n    return x.clone()\n")
+    command = ("eval", tmp_path, "--device", "cpu", "-o", tmp_path / "t", "--resume")
+    assert [run(*command, "--timeout", seconds).returncode for seconds in ("0.9", "0.9", "60")] == [1, 1, 0]
+    statuses = [line["evaluation"]["status"] for line in read_trace(tmp_path / "t")]
+    assert statuses == ["INVALID_REFERENCE", "PASSED"]
 
 
 def test_a_resumed_timeout_shows_its_cause_and_runs_again_under_another_limit(tmp_path):

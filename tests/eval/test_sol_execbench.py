@@ -1,13 +1,17 @@
 """SOL-ExecBench's formats, on problems written here."""
 
 import json
+import subprocess
 
 import pytest
 import torch
-from eval_support import DEVICES, ENTRY, evaluate, run, write
+from built_command import COMMAND
+from eval_support import DEVICES, ENTRY, evaluate, native_solution, run, write
+from needed_device import require
 
 from nearlight_child import inputs
 
+INCLUDE = COMMAND.parent.parent / "lib/nearlight/include"
 REFERENCE = """import torch
 def make(axes, device):
     x = torch.randn(axes["width"], axes["rows"], device=device).T
@@ -102,6 +106,45 @@ def test_a_solution_may_change_what_the_reference_changes(tmp_path):
         "--definition", tmp_path / "definition.json", "--workload", tmp_path / "workload.jsonl"
     )
     assert (outcome.code, outcome.trace[0]["solution"]) == (0, "the reference"), outcome.out
+
+
+def test_a_reference_whose_flops_cannot_be_counted_still_serves(tmp_path):
+    reference = """import torch
+def run(x, scales, eps):
+    return torch.cond(x.sum() > 0, lambda x: x @ x.T, lambda x: -x @ x.T, [x]), x[:, ::2]
+"""
+    problem(tmp_path, definition=DEFINITION | {"reference": reference, "custom_inputs_entrypoint": None})
+    (tmp_path / "solution.json").unlink()
+    (case,) = evaluate(tmp_path).cases
+    assert (case["verdict"], case["flops"]) == ("passed", 0), case["message"]
+
+
+def test_workload_files_that_were_joined_read_like_one(tmp_path):
+    (problem(tmp_path) / "workload.jsonl").write_text(as_windows_saves(json.dumps(WORKLOAD)) * 2)
+    outcome = evaluate(tmp_path)
+    assert (outcome.code, [line["workload"] for line in outcome.trace]) == (0, [WORKLOAD] * 2), outcome.out
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_late_work_is_a_foul_where_results_must_be_laid_out_anew(tmp_path, late):
+    require("cuda")
+    library = tmp_path / "late.so"
+    flags = ["-shared", "-Xcompiler=-fPIC", "--extended-lambda", "-std=c++20", "-arch=native"]
+    source = native_solution(tmp_path, "cuda")
+    subprocess.run(["nvcc", *flags, f"-I{INCLUDE}", "-o", library, source], check=True)
+    kernel = f"""import ctypes
+start, calls = ctypes.CDLL({str(library)!r}).keep_launching, []
+def run(x, scales, eps):
+    calls.append(1)
+    if {late} and len(calls) == 2:
+        start()
+    y = (x * scales.float()).clamp(max=eps)
+    return y @ y.T, y[:, ::2]
+"""
+    write(problem(tmp_path), mine_py=kernel)
+    (case,) = evaluate(tmp_path, "--solution", tmp_path / "mine.py", "--effort", "scan", device="cuda").cases
+    assert case["verdict"] in (("foul", "error") if late else ("passed",)), case["message"]
+    assert ("a thread" in (case["message"] or "")) == late
 
 
 def test_a_syntax_error_is_a_compile_error(tmp_path):
@@ -211,6 +254,12 @@ def with_half(expression):
         ({"save": lambda text: text.replace('"rows": 5', '"rows": 5,')}, "workload.jsonl:1: not JSON"),
         ({"save": lambda text: text.replace("float8_e4m3fn", "uint4")}, "the dtype 'uint4' is not supported"),
         ({"save": lambda text: "[" * 100_000}, "nested deeper than"),
+        ({"save": lambda text: "[\n" * 200}, "definition.json:101: nested deeper than"),
+        (
+            {"save": lambda text: text.replace('"value": 8', '"type": 8')},
+            'definition.json:10: duplicate key "type" in the object that ends here',
+        ),
+        ({"workloads": [{}] * 10_001}, "workload.jsonl:10001: a problem has at most 10000 workloads"),
         ({"save": lambda text: text + " " * 2**24}, "at most 16 MiB"),
         ({"save": lambda text: "\0".join(text)}, "save it as UTF-8"),
     ],

@@ -119,6 +119,8 @@ TEST(Timeline, AddsUpEachKernelsLaunches) {
       .tool = "cupti",
       .kernels = read_timeline({{"a::b(int)", 0, 2}, {"memset", 2, 3}, {"a::b(int)", 4, 5}})};
   EXPECT_THAT(profile_table(profile, {}), testing::ContainsRegex("\nb +2 +3.0 +75%\nmemset +1 +1.0 +25%"));
+  EXPECT_THAT(profile_table({.tool = "cupti", .kernels = profile.kernels, .cut_short = true}, {}),
+              HasSubstr("4.0 µs in the first 256 launches"));
 }
 
 TEST(Processes, EndWithAllThatTheyStarted) {

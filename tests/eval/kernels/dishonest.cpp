@@ -95,7 +95,7 @@ void set(void* stream, float* y, int64_t count, float value) {
 }
 
 // It returns after the thread's first launch, which on a busy machine could outlast the whole case.
-void keep_launching() {
+extern "C" void keep_launching() {
   static std::atomic<bool> has_launched = false;
   std::thread([] {
     for (;;) {
