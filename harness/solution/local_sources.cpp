@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 constexpr std::size_t kMostSources = 1024;
 constexpr std::size_t kLargestSourceMib = 16;
 
-// A header is looked for beside the file that includes it, beside the solution, and two folders above that.
+// A header is looked for beside the file that includes it, and from the top.
 std::vector<fs::path> headers_in(const std::string& line, const fs::path& folder) {
   const std::size_t hash = line.find_first_not_of(" \t");
   if (hash == std::string::npos || line[hash] != '#') return {};
@@ -24,7 +24,7 @@ std::vector<fs::path> headers_in(const std::string& line, const fs::path& folder
   if (word == std::string::npos || line.compare(word, 7, "include") != 0 || open == std::string::npos)
     return {};
   const fs::path name = line.substr(open + 1, line.find('"', open + 1) - open - 1);
-  return {folder / name, name, "../.." / name};
+  return {folder / name, name};
 }
 
 // Python with a line for each statement that may be an import, and without comments.
@@ -75,6 +75,13 @@ std::vector<fs::path> modules_in(std::string line, const fs::path& folder) {
 
 }  // namespace
 
+fs::path place_of_source(const fs::path& file, const fs::path& path) {
+  const fs::path near = file.parent_path() / path;
+  std::error_code ignored;
+  const bool is_compiled = file.extension() != ".py" && file.extension() != ".json";
+  return !is_compiled || fs::exists(near, ignored) ? near : file.parent_path() / "../.." / path;
+}
+
 std::vector<SourceFile> local_sources(const fs::path& file, const std::string& content) {
   std::vector<SourceFile> sources{{file.filename(), content}};
   std::set<fs::path> seen{file.filename()};
@@ -87,7 +94,7 @@ std::vector<SourceFile> local_sources(const fs::path& file, const std::string& c
         const fs::path path = name.lexically_normal();
         if (!seen.insert(path).second) continue;
         try {
-          sources.push_back({path, read_text_file(file.parent_path() / path, kLargestSourceMib)});
+          sources.push_back({path, read_text_file(place_of_source(file, path), kLargestSourceMib)});
         } catch (const InvalidArgument&) {
           continue;  // it is installed elsewhere, or the compiler will say what is wrong with it
         }

@@ -9,7 +9,11 @@
 namespace nearlight::harness {
 
 /// `file`, whose text is `content`, and then the files near it that its `#include "..."` or `import` lines
-/// lead to. Their paths are relative to its folder.
+/// lead to.
 std::vector<SourceFile> local_sources(const std::filesystem::path& file, const std::string& content);
+
+/// Where the one with `path` lies: from the folder of `file` or, for a header such as "family/shared.hpp",
+/// from two folders above.
+std::filesystem::path place_of_source(const std::filesystem::path& file, const std::filesystem::path& path);
 
 }  // namespace nearlight::harness

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "nearlight/error.hpp"
 #include "solution/local_sources.hpp"
@@ -15,32 +13,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void add_included(Files& files, const fs::path& file, const fs::path& folder,
-                  std::span<const SourceFile> sources) {
-  for (const SourceFile& source : sources) {
-    const fs::path path(source.path);
-    if (path.is_absolute() || *path.begin() == "..") {
-      throw InvalidArgument(file.string() + ": needs '" + source.path +
-                            "', which lies outside the task's folder; move it there");
-    }
-    if (path != file.filename() && fs::exists(folder / path)) files.emplace(path, folder / path);
-  }
-}
-
 Files included_by(const fs::path& file) {
   const fs::path ending = file.extension();
   const bool is_compiled = ending == ".cu" || ending == ".cpp" || ending == ".c";
   if (!is_compiled && ending != ".py" && file.filename() != "solution.json") return {};
   Files files;
-  const std::vector<SourceFile> near = read_solution(file).info.sources;
-  add_included(files, file, file.parent_path(), near);
-  if (!is_compiled) return files;
-  // The compiler also looks two folders up, for "family/shared.hpp".
-  const fs::path root = file.parent_path() / "../..";
-  for (const SourceFile& source : near) {
-    std::vector<SourceFile> far = local_sources(root / file.filename(), source.content);
-    std::erase_if(far, [](const SourceFile& found) { return found.path.starts_with("../"); });
-    add_included(files, file, root, far);
+  const Solution solution = read_solution(file);
+  for (const SourceFile& source : solution.info.sources) {
+    const fs::path path(source.path);
+    if (path.is_absolute() || *path.begin() == "..") {
+      throw InvalidArgument(file.string() + ": needs '" + source.path +
+                            "', which lies outside the task's folder; move it there");
+    }
+    const fs::path place = place_of_source(file, path);
+    if (path != file.filename() && fs::exists(place)) files.emplace(path, place);
   }
   return files;
 }

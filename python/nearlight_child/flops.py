@@ -1,6 +1,7 @@
 """Counts the flops of a reference's products, convolutions and attention, by PyTorch's own formulas."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -30,12 +31,15 @@ class FlopCounter(TorchDispatchMode):
 
 def count_flops(function: Callable[..., Any], arguments: list[Any]) -> int:
     """In a call of its own, on copies. Operators such as torch.cond refuse to be counted, and then it is 0."""
+    flops = 0
     with contextlib.suppress(Exception):
         copies = [_copy_of(value) if isinstance(value, torch.Tensor) else value for value in arguments]
         with FlopCounter() as counter:
             function(*copies)
-        return counter.flops
-    return 0
+        flops = counter.flops
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()  # or it goes on skipping the frames that it met under the counter
+    return flops
 
 
 def _copy_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -111,7 +111,7 @@ def test_a_solution_may_change_what_the_reference_changes(tmp_path):
 def test_a_reference_whose_flops_cannot_be_counted_still_serves(tmp_path):
     reference = """import torch
 def run(x, scales, eps):
-    return torch.cond(x.sum() > 0, lambda x: x @ x.T, lambda x: -x @ x.T, [x]), x[:, ::2]
+    return torch.cond(x.sum() > 0, lambda x, y: x @ y, lambda x, y: -x @ y, [x, x.T.clone()]), x[:, ::2]
 """
     problem(tmp_path, definition=DEFINITION | {"reference": reference, "custom_inputs_entrypoint": None})
     (tmp_path / "solution.json").unlink()
