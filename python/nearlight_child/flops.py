@@ -30,7 +30,7 @@ class FlopCounter(TorchDispatchMode):
 
 
 def count_flops(function: Callable[..., Any], arguments: list[Any]) -> int:
-    """In a call of its own, on copies. Operators such as torch.cond refuse to be counted, and then it is 0."""
+    """In a call of its own, on copies. It is 0 where an operator, such as torch.cond, refuses the count."""
     flops = 0
     with contextlib.suppress(Exception):
         copies = [_copy_of(value) if isinstance(value, torch.Tensor) else value for value in arguments]
