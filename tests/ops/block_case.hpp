@@ -83,6 +83,7 @@ class BackwardCase : public DeviceBlock {
   void set_grad_y(std::size_t index, double value);
   void run(const std::string& variant = {}, const Caller& caller = call_once) const;
   [[nodiscard]] BlockGradients results() const;
+  [[nodiscard]] const BlockGradients& expected() const { return expected_; }
 
   /// Expects every result within the limit of the dtype and precision.
   void expect_right() const;

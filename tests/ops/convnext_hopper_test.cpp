@@ -103,6 +103,23 @@ TEST_P(Hopper, FollowsSamplesOfVeryDifferentSizes) {
   }
 }
 
+// Rounding dZ to float16 would cost it 2e-4. The dropped sample is flat, so its r is a thousand times the
+// others'.
+TEST_P(Hopper, KeepsTheDepthwiseBiasFromSummingRoundingErrors) {
+  BlockInputs inputs = block(3, 14, 14);
+  for (const Parameter p : {kBd, kGamma}) std::ranges::fill(inputs.parameters.at(p), 0.0);
+  const auto sample_size = std::ssize(inputs.x) / 3;
+  std::fill_n(inputs.x.begin() + sample_size, sample_size, 0.0);
+  for (const unsigned nchw : {0U, Storage::kAllNchw}) {
+    const BackwardCase call = case_of(inputs, nchw);
+    for (const int workers : {1, 2, 12}) {
+      run_with(call, workers);
+      EXPECT_LE(relative_error(call.results().parameters[kBd], call.expected().parameters[kBd]), 1.2e-4)
+          << workers << " workers";
+    }
+  }
+}
+
 TEST_P(Hopper, IsRightForADeadHiddenChannelAndInGelusTail) {
   for (const Gelu gelu : {Gelu::erf, Gelu::tanh}) {
     BlockInputs inputs = block(2, 6, 14, gelu);

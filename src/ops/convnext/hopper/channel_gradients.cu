@@ -13,25 +13,26 @@ constexpr int kThreads = 512;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kFirstWeightThread = kThreads - WeightSum::kThreads;
 constexpr int kFirstWeightWarp = kFirstWeightThread / kWarpSize;
+constexpr int kBiasWarp = kFilterTaps / kWarpSize;  // one of its threads stores the depthwise bias's gradient
 
 constexpr std::size_t shared_bytes_for(int width) {
   return sizeof(StripFilter) + sizeof(float) * kWarps * strip_floats(width);
 }
 
-__device__ void store_depthwise_sum(const Call& call, int index, float sum) {
+__device__ void store_depthwise_sum(const Call& call, int index, float sum, float lost_bias) {
   const ParameterPointers<float>& grad = call.problem.grad;
-  *(index < kFilterTaps ? grad.dwconv_weight + block_index() * kFilterTaps + index
-                        : grad.dwconv_bias + block_index()) = sum;
+  const bool is_tap = index < kFilterTaps;
+  *(is_tap ? grad.dwconv_weight + block_index() * kFilterTaps + index : grad.dwconv_bias + block_index()) =
+      is_tap ? sum : sum + lost_bias;
 }
 
-__device__ void sum_portable_depthwise(const Call& call, int index) {
+__device__ float sum_portable_depthwise(const Call& call, int index) {
   const bool is_tap = index < kFilterTaps;
   const float* first = is_tap ? call.scratch.dwconv_weight.values + block_index() * kFilterTaps + index
                               : call.scratch.dwconv_bias.values + block_index();
   const int size = is_tap ? kChannels * kFilterTaps : kChannels;
-  store_depthwise_sum(call, index, sum_terms<16>(0, call.plan.depthwise_workers, 1, [&](int part) {
-                        return __ldcg(first + part * size);
-                      }));
+  return sum_terms<16>(0, call.plan.depthwise_workers, 1,
+                       [&](int part) { return __ldcg(first + part * size); });
 }
 
 __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_constant__ Call call) {
@@ -56,14 +57,18 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   if (has_strips) strips.start_grad_conv(first, 0);
   __syncthreads();
 
+  float lost_bias = 0;
   if (warp_index() >= kFirstWeightWarp) {
     weight_sum.run();
   } else if (warp_index() == kFirstWeightWarp - 1) {
     sum_biases(call);
     sum_norms(call);
+  } else if (warp_index() == kBiasWarp && call.problem.precision == Precision::fast) {
+    lost_bias = dwconv_bias_lost_to_rounding(call);
   }
   if (!call.plan.strips) {
-    if (thread_index() < kStripSums) sum_portable_depthwise(call, thread_index());
+    if (thread_index() < kStripSums)
+      store_depthwise_sum(call, thread_index(), sum_portable_depthwise(call, thread_index()), lost_bias);
     return;
   }
   constexpr int kStep = kWarps * kWarpPixels;
@@ -74,9 +79,10 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   }
   __syncthreads();
   if (thread_index() < kStripSums) {
-    store_depthwise_sum(call, thread_index(), sum_terms<2>(0, busy_warps, 1, [&](int warp) {
-                          return StripWarp::sum_of(warps_memory + warp * warp_floats, thread_index());
-                        }));
+    const float sum = sum_terms<2>(0, busy_warps, 1, [&](int warp) {
+      return StripWarp::sum_of(warps_memory + warp * warp_floats, thread_index());
+    });
+    store_depthwise_sum(call, thread_index(), sum, lost_bias);
   }
 }
 

@@ -54,8 +54,9 @@ class ExpandPass {
       }
     }
     const float unit = kFast ? scale_.inverse() : 1.0F;
-    HiddenThread::store_pair(worker_.call.scratch.expand_bias, Worker::index(),
-                             {sum_over_lanes<1, 4>(bias_[0]) * unit, sum_over_lanes<1, 4>(bias_[1]) * unit});
+    const float bias[2] = {sum_over_lanes<1, 4>(bias_[0]) * unit, sum_over_lanes<1, 4>(bias_[1]) * unit};
+    HiddenThread::store_pair(worker_.call.scratch.expand_bias, Worker::index(), bias);
+    if constexpr (kFast) store_unrounded_norm_bias(bias);
   }
 
  private:
@@ -102,6 +103,23 @@ class ExpandPass {
     if (kFast && HiddenThread::index() == 0) worker_.signals.grad_expanded_unit = scale_.inverse();
     ptx::publish_operands();
     ptx::arrive(kGradExpandedFull, kHiddenAndNorm);
+  }
+
+  // For `dwconv_bias_lost_to_rounding`. The norm role is still busy with the last tile.
+  __device__ void store_unrounded_norm_bias(const float (&bias)[2]) const {
+    constexpr int kParts = kWorkerBiasParts / kSlices;
+    constexpr int kRows = kSliceHidden / kParts;
+    const int index = HiddenThread::index();
+    float* slice_bias = worker_.signals.expand_bias;
+    if (Worker::in_group() < 2) slice_bias[index / 4 * 2 + index % 2] = index % 2 == 0 ? bias[0] : bias[1];
+    ptx::meet(kAmongHidden, kHiddenThreads);
+    const int first = index / kChannels * kRows;
+    const float* weight = worker_.call.problem.parameters.expand_weight +
+                          (Worker::slice() * kSliceHidden + first) * kChannels + index % kChannels;
+    float sum = 0;
+#pragma unroll 32
+    for (int k = 0; k < kRows; ++k) sum = fmaf(slice_bias[first + k], __ldg(weight + k * kChannels), sum);
+    worker_.call.scratch.unrounded_norm_bias[block_index() * kHiddenThreads + index] = sum;
   }
 
   // κ, and q from the parts of s of all workers that meet the sample.

@@ -48,6 +48,7 @@ class NormRole {
       for (int u = 0; u < 4; ++u) {
         const float r =
             rstd.holds_variance ? ptx::inverse_root_approx(deviation[u] + rstd.eps) : deviation[u];
+        if (kFast && token() + u < tile.tokens) least_rstd_ = fminf(least_rstd_, r);
 #pragma unroll
         for (int n = 0; n < 4; ++n) e[n][u] = r * fmaf(-normalized[n][u], sums[4 + u], e[n][u] - sums[u]);
       }
@@ -195,11 +196,17 @@ class NormRole {
     const int place = block_index() * kChannels + channel(Worker::in_group());
     worker_.call.scratch.norm_weight[place] = scatter_sums<1>(grad_weight_);
     worker_.call.scratch.norm_bias[place] = scatter_sums<1>(grad_bias_);
+    if constexpr (kFast) {
+      // Every warp has all of the block's tokens, and r orders like its bits.
+      const unsigned least = __reduce_min_sync(0xffffffffU, __float_as_uint(least_rstd_));
+      if (index() == 0) worker_.call.scratch.least_rstd[block_index()] = __uint_as_float(least);
+    }
   }
 
   const Worker& worker_;
   float grad_weight_[4] = {};
   float grad_bias_[4] = {};
+  float least_rstd_ = INFINITY;
 };
 
 }  // namespace nearlight::convnext::hopper

@@ -18,6 +18,7 @@ inline constexpr int kSliceHidden = kHidden / kSlices;
 inline constexpr int kTileTokens = 64;
 inline constexpr int kHiddenThreads = 256;  // those of a block that hold sums over tokens
 inline constexpr int kWorkerWarps = kSlices * kHiddenThreads / 32;
+inline constexpr int kWorkerBiasParts = kSlices * kHiddenThreads / kChannels;
 inline constexpr int kFeeds = 2;  // places in shared memory for a tile of an image
 inline constexpr int kWorkerFeedWarps = kSlices * 4;
 inline constexpr int kFeedSlots = 2;  // places in the workspace for each
@@ -74,9 +75,11 @@ struct Scratch {
   float* project_bias = nullptr;    // for every feed
   float* expand_bias = nullptr;
   float* grn_weight = nullptr;
-  float* norm_weight = nullptr;  // for every block
-  float* norm_bias = nullptr;    // for every block
-  Parts dwconv_weight{};         // of the portable depthwise kernel
+  float* norm_weight = nullptr;          // for every block
+  float* norm_bias = nullptr;            // for every block
+  float* unrounded_norm_bias = nullptr;  // in `fast`, db1 W1: [kWorkerBiasParts, C]
+  float* least_rstd = nullptr;           // in `fast`, for every block
+  Parts dwconv_weight{};                 // of the portable depthwise kernel
   Parts dwconv_bias{};
 };
 

@@ -118,4 +118,27 @@ __device__ inline void sum_norms(const Call& call) {
   store_sums(grad.grn_weight + first, grn);
 }
 
+/// For one warp, in `fast`: most of what rounding dZ took from the block's channel of dbd = Σ r·wl·e − ….
+/// db1 W1 is Σ e without that rounding, and dbl is Σ e with it. Their difference is weighted by a worker's
+/// least r, so that no token's error is overpaid.
+__device__ inline float dwconv_bias_lost_to_rounding(const Call& call) {
+  const Scratch& scratch = call.scratch;
+  const int channel = block_index();
+  const float weight = __ldg(call.problem.parameters.norm_weight + channel);
+  float total = 0;
+#pragma unroll 1
+  for (int worker = lane_index(); worker < call.plan.workers; worker += kWarpSize) {
+    const float4 r = __ldcg(reinterpret_cast<const float4*>(scratch.least_rstd) + worker);
+    float lost = 0;
+#pragma unroll
+    for (int i = 0; i < kWorkerBiasParts; ++i)
+      lost += __ldcg(scratch.unrounded_norm_bias + (worker * kWorkerBiasParts + i) * kChannels + channel);
+#pragma unroll
+    for (int i = 0; i < kSlices; ++i)
+      lost -= __ldcg(scratch.norm_bias + (worker * kSlices + i) * kChannels + channel);
+    total = fmaf(fminf(fminf(r.x, r.y), fminf(r.z, r.w)), lost, total);
+  }
+  return weight * sum_over_lanes(total);
+}
+
 }  // namespace nearlight::convnext::hopper

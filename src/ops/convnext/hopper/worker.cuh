@@ -16,7 +16,7 @@ inline constexpr int kHiddenWarps = kHiddenThreads / kWarpSize;
 inline constexpr int kGradFeed = 0;
 inline constexpr int kNormalizedFeed = 1;
 
-/// `fast` rounds dZ and x̂ once. The depthwise bias's gradient can bear only one such rounding, so W1 and the
+/// `fast` rounds dZ and x̂ once. The depthwise bias's gradient can bear no more, so W1 and the
 /// operands of G W2 stay split.
 template <Precision Mode>
 using ActivationForm = std::conditional_t<Mode == Precision::fast, Form<__half, 1>, Split>;
@@ -67,6 +67,7 @@ struct Signals {
   std::uint64_t slab_full[2][2];  // [warpgroup][expanded, spare_expanded]
   float grad_expanded_unit;       // what a 1 in its panel stands for
   float grad_expanded_peaks[kHiddenWarps];
+  float expand_bias[kSliceHidden];
   float weight_peaks[kWarpgroup / kWarpSize];
   float token_sums[kWarpgroup / kWarpSize][kWarpSize];
 };
