@@ -25,6 +25,22 @@ BlockInputs block(std::size_t batch, std::size_t height, std::size_t width, Gelu
   return random_block({batch, height, width, hopper::kChannels, hopper::kHidden}, gelu, seed);
 }
 
+// Makes each row of W1·wl a multiple of `direction`, plus a twentieth of what it was.
+BlockInputs with_rows_along(BlockInputs inputs, const Values& direction) {
+  const Values sizes = random_values(hopper::kHidden, std::sqrt(2.0 / hopper::kChannels), 7);
+  Values& weights = inputs.parameters[kW1];
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    const std::size_t channel = i % hopper::kChannels;
+    weights[i] =
+        weights[i] / 20 + sizes[i / hopper::kChannels] * direction[channel] / inputs.parameters[kWl][channel];
+  }
+  return inputs;
+}
+
+double depthwise_bias_error(const BackwardCase& call) {
+  return relative_error(call.results().parameters[kBd], call.expected().parameters[kBd]);
+}
+
 void run_with(const BackwardCase& call, int workers) {
   const ArgumentChecker check("test", "x", call.arguments().x, Pointers::required);
   const convnext::BackwardProblem problem = convnext::check_backward(check, call.arguments(), call.options());
@@ -83,7 +99,8 @@ TEST_P(Hopper, IsRightOverManyTokens) {
 }
 
 TEST_P(Hopper, KeepsItsAccuracyAtAnyScale) {
-  for (const double scale : {1e-12, 1e12}) expect_right(case_of(block(3, 6, 14), Storage::kAllNchw, scale));
+  for (const double scale : {1e-21, 1e-12, 1e12, 1e21})
+    expect_right(case_of(block(3, 6, 14), Storage::kAllNchw, scale));
   for (const double scale : {1e-6, 3e3}) {
     BlockInputs inputs = block(2, 6, 14);
     for (double& weight : inputs.parameters[kW1]) weight *= scale;
@@ -114,8 +131,27 @@ TEST_P(Hopper, KeepsTheDepthwiseBiasFromSummingRoundingErrors) {
     const BackwardCase call = case_of(inputs, nchw);
     for (const int workers : {1, 2, 12}) {
       run_with(call, workers);
-      EXPECT_LE(relative_error(call.results().parameters[kBd], call.expected().parameters[kBd]), 1.2e-4)
-          << workers << " workers";
+      EXPECT_LE(depthwise_bias_error(call), 1.2e-4) << workers << " workers";
+    }
+  }
+}
+
+// LayerNorm's step removes what is constant over the channels or lies along x̂, rounding errors included.
+TEST_P(Hopper, KeepsTheDepthwiseBiasWhereLayerNormRemovesMostOfTheGradient) {
+  const Values ones(hopper::kChannels, 1);
+  const Values pattern = random_values(hopper::kChannels, 1, 8);
+  BlockInputs patterned = block(2, 6, 14);
+  std::ranges::transform(pattern, patterned.parameters[kBd].begin(),
+                         [](double value) { return 100 * value; });
+  for (const BlockInputs& inputs :
+       {with_rows_along(block(2, 6, 14), ones), with_rows_along(block(5, 1, 1), ones),
+        with_rows_along(patterned, pattern)}) {
+    for (const double scale : {1e-21, 1.0, 1e21}) {
+      const BackwardCase call = case_of(inputs, 0, scale);
+      for (const int workers : {1, 12}) {
+        run_with(call, workers);
+        EXPECT_LE(depthwise_bias_error(call), 7e-4) << workers << " workers, dy of " << scale;
+      }
     }
   }
 }

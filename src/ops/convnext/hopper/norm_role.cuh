@@ -53,6 +53,7 @@ class NormRole {
         for (int n = 0; n < 4; ++n) e[n][u] = r * fmaf(-normalized[n][u], sums[4 + u], e[n][u] - sums[u]);
       }
       store(e, tile);
+      if constexpr (kFast) add_squares(e);
     }
     store_sums();
   }
@@ -192,11 +193,20 @@ class NormRole {
     }
   }
 
+  // Summed over the lanes at once, since four more registers would spill.
+  __device__ void add_squares(const Values& grad_conv) {
+    float squares[4] = {};
+#pragma unroll
+    for (int i = 0; i < 16; ++i) squares[i / 4] += grad_conv[i / 4][i % 4] * grad_conv[i / 4][i % 4];
+    grad_conv_squares_ += scatter_sums<1>(squares);
+  }
+
   __device__ void store_sums() {
     const int place = block_index() * kChannels + channel(Worker::in_group());
     worker_.call.scratch.norm_weight[place] = scatter_sums<1>(grad_weight_);
     worker_.call.scratch.norm_bias[place] = scatter_sums<1>(grad_bias_);
     if constexpr (kFast) {
+      worker_.call.scratch.grad_conv_squares[place] = grad_conv_squares_;
       // Every warp has all of the block's tokens, and r orders like its bits.
       const unsigned least = __reduce_min_sync(0xffffffffU, __float_as_uint(least_rstd_));
       if (index() == 0) worker_.call.scratch.least_rstd[block_index()] = __uint_as_float(least);
@@ -206,6 +216,7 @@ class NormRole {
   const Worker& worker_;
   float grad_weight_[4] = {};
   float grad_bias_[4] = {};
+  float grad_conv_squares_ = 0;
   float least_rstd_ = INFINITY;
 };
 

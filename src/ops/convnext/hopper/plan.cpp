@@ -57,6 +57,7 @@ Scratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem, c
           .norm_weight = floats(plan.workers, std::int64_t{kSlices} * kChannels),
           .norm_bias = floats(plan.workers, std::int64_t{kSlices} * kChannels),
           .unrounded_norm_bias = floats(plan.workers, std::int64_t{kWorkerBiasParts} * kChannels),
+          .grad_conv_squares = floats(plan.workers, std::int64_t{kSlices} * kChannels),
           .least_rstd = floats(plan.workers, kSlices),
           .dwconv_weight = depthwise_parts(kChannels * kFilterTaps),
           .dwconv_bias = depthwise_parts(kChannels)};

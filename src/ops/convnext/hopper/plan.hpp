@@ -78,6 +78,7 @@ struct Scratch {
   float* norm_weight = nullptr;          // for every block
   float* norm_bias = nullptr;            // for every block
   float* unrounded_norm_bias = nullptr;  // in `fast`, db1 W1: [kWorkerBiasParts, C]
+  float* grad_conv_squares = nullptr;    // in `fast`, Σ du², for every block
   float* least_rstd = nullptr;           // in `fast`, for every block
   Parts dwconv_weight{};                 // of the portable depthwise kernel
   Parts dwconv_bias{};

@@ -120,12 +120,15 @@ __device__ inline void sum_norms(const Call& call) {
 
 /// For one warp, in `fast`: most of what rounding dZ took from the block's channel of dbd = Σ r·wl·e − ….
 /// db1 W1 is Σ e without that rounding, and dbl is Σ e with it. Their difference is weighted by a worker's
-/// least r, so that no token's error is overpaid.
+/// least r, so that no token's error is overpaid. It has not been through LayerNorm's step, which may remove
+/// most of it, so it is capped near the size of the error that it mends.
 __device__ inline float dwconv_bias_lost_to_rounding(const Call& call) {
+  constexpr float kCap = 3e-4F;  // of √Σ du²; the error's standard deviation is 2e-4 of that
   const Scratch& scratch = call.scratch;
   const int channel = block_index();
   const float weight = __ldg(call.problem.parameters.norm_weight + channel);
   float total = 0;
+  float squares = 0;
 #pragma unroll 1
   for (int worker = lane_index(); worker < call.plan.workers; worker += kWarpSize) {
     const float4 r = __ldcg(reinterpret_cast<const float4*>(scratch.least_rstd) + worker);
@@ -134,11 +137,16 @@ __device__ inline float dwconv_bias_lost_to_rounding(const Call& call) {
     for (int i = 0; i < kWorkerBiasParts; ++i)
       lost += __ldcg(scratch.unrounded_norm_bias + (worker * kWorkerBiasParts + i) * kChannels + channel);
 #pragma unroll
-    for (int i = 0; i < kSlices; ++i)
-      lost -= __ldcg(scratch.norm_bias + (worker * kSlices + i) * kChannels + channel);
+    for (int i = 0; i < kSlices; ++i) {
+      const int place = (worker * kSlices + i) * kChannels + channel;
+      lost -= __ldcg(scratch.norm_bias + place);
+      squares += __ldcg(scratch.grad_conv_squares + place);
+    }
     total = fmaf(fminf(fminf(r.x, r.y), fminf(r.z, r.w)), lost, total);
   }
-  return weight * sum_over_lanes(total);
+  squares = sum_over_lanes(squares);
+  const float cap = isfinite(squares) ? kCap * sqrtf(squares) : 0.0F;
+  return fminf(fmaxf(weight * sum_over_lanes(total), -cap), cap);
 }
 
 }  // namespace nearlight::convnext::hopper
