@@ -34,7 +34,7 @@ StridedArray::StridedArray(Device device, DType dtype, const Strided& layout)
     elements += std::abs(reach);
     first_ -= std::min<std::int64_t>(reach, 0);
   }
-  static std::mt19937 random;
+  thread_local std::mt19937 random;
   expected_.resize(elements * size_of(dtype));
   std::ranges::generate(expected_, [] { return static_cast<std::uint8_t>(random()); });
   memory_ = Buffer(device, expected_.size());
