@@ -136,6 +136,23 @@ TEST_P(Hopper, KeepsTheDepthwiseBiasFromSummingRoundingErrors) {
   }
 }
 
+// A quarter of the channels carry the gradient, and a cap taken from another channel would lose their
+// correction.
+TEST_P(Hopper, CapsEachChannelOfTheDepthwiseBiasByItsOwnSize) {
+  constexpr unsigned kDraws = 8;
+  double mean_error = 0;
+  for (unsigned seed = 1; seed <= kDraws; ++seed) {
+    BlockInputs inputs = block(1, 14, 14, Gelu::tanh, seed);
+    for (const Parameter p : {kBd, kGamma}) std::ranges::fill(inputs.parameters.at(p), 0.0);
+    std::ranges::transform(random_values(hopper::kChannels, 1, seed), inputs.parameters[kWl].begin(),
+                           [](double draw) { return draw > 0.67 ? 2 : 0.02; });
+    const BackwardCase call = case_of(std::move(inputs));
+    run_with(call, 2);
+    mean_error += depthwise_bias_error(call) / kDraws;
+  }
+  EXPECT_LE(mean_error, 1.2e-4);
+}
+
 // LayerNorm's step removes what is constant over the channels or lies along x̂, rounding errors included.
 TEST_P(Hopper, KeepsTheDepthwiseBiasWhereLayerNormRemovesMostOfTheGradient) {
   const Values ones(hopper::kChannels, 1);
