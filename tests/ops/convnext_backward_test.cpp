@@ -104,6 +104,22 @@ TEST_P(Backward, GivesFiniteGradientsForADeadHiddenChannel) {
   expect_right(inputs);
 }
 
+// Their norms run from 1e-5 down through float32's subnormal numbers to zero.
+TEST_P(Backward, IsRightForHiddenChannelsDeepInGelusTail) {
+  constexpr std::size_t kDying = 100;
+  for (const Gelu gelu : {Gelu::erf, Gelu::tanh}) {
+    BlockInputs inputs = random_block({2, 2, 14, 128, 512}, gelu);
+    std::fill_n(inputs.parameters[kW1].begin(), kDying * inputs.shape.channels, 0.0);
+    for (std::size_t k = 0; k < kDying; ++k) inputs.parameters[kB1][k] = -5 - static_cast<double>(k) / 8;
+    for (const Precision precision : {Precision::accurate, Precision::fast}) {
+      for (const double scale : {1e-21, 1.0, 1e21}) {
+        SCOPED_TRACE(scale);
+        expect_right(inputs, {.precision = precision}, scale);
+      }
+    }
+  }
+}
+
 TEST_P(Backward, PassesDyThroughWhenEverySampleIsDropped) {
   BlockInputs inputs = random_block({2, 6, 6, 32, 64});
   std::ranges::fill(inputs.sample_scale, 0.0);

@@ -151,7 +151,11 @@ struct BackwardProblem {
       const float share = quick_quotient(g, m * static_cast<float>(shape.hidden));
       return quick_quotient(per_mean - per_mean * share, g + grn_eps);
     }
-    return g == 0 ? 0.0F : quick_quotient(per_mean - mean_t, g);
+    // A channel this deep in GELU's tail counts as dead: q would overflow, and its slope is as small as g.
+    constexpr float kLeastNorm = 1e-19F;  // about the root of float32's least normal number
+    constexpr float kLargestFactor = 1e37F;
+    const float grad_norm = per_mean - mean_t;
+    return g < kLeastNorm || fabsf(grad_norm) > g * kLargestFactor ? 0.0F : quick_quotient(grad_norm, g);
   }
 };
 
