@@ -45,6 +45,11 @@ def gaussian(shape, dtype="float64", seed=0):
     return (parts[0] + 1j * parts[1] if dtype.startswith("complex") else parts[0]).astype(dtype)
 
 
+def with_even_spectrum(a):
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return u * np.arange(s.shape[-1], 0, -1, dtype=s.dtype) @ vh
+
+
 def assert_close(actual, expected):
     actual = host(actual)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
@@ -62,6 +67,9 @@ def numpy_svd(a):
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     if s.size == 0:
         return u, s, vh
+    assert (-np.diff(s) > s[..., :1] / 200).all(), (
+        "values this close leave the vectors too uncertain to compare"
+    )
     peak = np.take_along_axis(u, np.abs(u).argmax(-2, keepdims=True), -2)
     phase = peak / np.abs(peak)
     return u * phase.conj(), s, vh * phase.swapaxes(-1, -2)
@@ -78,7 +86,7 @@ PLANS = {
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_factorizations_agree_with_numpy(put, dtype):
     for shape in [(6, 4), (2, 3, 4, 7), (0, 3, 3), (2, 0, 3), (2, 130, 3)]:
-        a = gaussian(shape, dtype)
+        a = with_even_spectrum(gaussian(shape, dtype))
         given = put(a)
         for method, reference in REFERENCES.items():
             *results, status = getattr(linalg, method)(given, return_status=True)
@@ -97,7 +105,7 @@ def test_results_have_numpys_names():
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_lists(put, dtype):
-    matrices = [gaussian(shape, dtype) for shape in [*SHAPES, (5, 140)]]
+    matrices = [with_even_spectrum(gaussian(shape, dtype)) for shape in [*SHAPES, (5, 140)]]
     given = [put(matrix) for matrix in matrices]
     for method, reference in REFERENCES.items():
         *results, status = getattr(linalg, method)(given, return_status=True)
@@ -166,7 +174,7 @@ def test_plans_are_reused(put, order):
     product_plan = linalg.MatmulPlan(blocks, blocks, op_a="adjoint")
     plans = {method: kind(blocks) for method, (kind, _) in PLANS.items()}
     for seed, dtype in enumerate(["float64", "complex128", "float64"]):
-        matrices = [gaussian(shape, dtype, seed) for shape in SHAPES]
+        matrices = [with_even_spectrum(gaussian(shape, dtype, seed)) for shape in SHAPES]
         buffer = put(np.concatenate([matrix.ravel(order) for matrix in matrices]))
         out = product_plan(buffer, buffer)
         assert product_plan(buffer, buffer, alpha=2, beta=1, out=out) is out
