@@ -105,7 +105,7 @@ struct FirstToken {
 
 /// How the gradient of g becomes q, the factor on A in the gradient of A.
 enum class GrnGradient : std::uint8_t {
-  exact,      // q = (γ s / m − mean_k t) / g, and 0 where g = 0
+  exact,      // q = (γ s / m − mean_k t) / g, and 0 for a dead channel
   benchmark,  // q = (γ s / m − t / K) / (g + ε), as in SOL-ExecBench's reference
 };
 
@@ -151,7 +151,7 @@ struct BackwardProblem {
       const float share = quick_quotient(g, m * static_cast<float>(shape.hidden));
       return quick_quotient(per_mean - per_mean * share, g + grn_eps);
     }
-    // A channel this deep in GELU's tail counts as dead: q would overflow, and its slope is as small as g.
+    // A channel this small counts as dead, or q would overflow. In GELU's tail its slope is as small as g.
     constexpr float kLeastNorm = 1e-19F;  // about the root of float32's least normal number
     constexpr float kLargestFactor = 1e37F;
     const float grad_norm = per_mean - mean_t;
