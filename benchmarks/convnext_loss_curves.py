@@ -30,7 +30,7 @@ def train(options: argparse.Namespace, seed: int, *, patch: bool) -> torch.Tenso
     model: Any = timm.create_model(options.model, options.pretrained, num_classes=10, drop_path_rate=0.1)
     model = model.to(device, memory_format=torch.channels_last)
     if patch:
-        report = nearlight.patch(model, downsampling=options.downsampling)
+        report = nearlight.patch(model)
         if not report.patched or report.skipped or report.skipped_downsampling:
             sys.exit(f"{options.model} is not wholly patched: {report}")
     optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0.05, fused=True)
@@ -71,7 +71,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--variant", help="force one of the library's GPU variants")
-    parser.add_argument("--downsampling", action="store_true", help="also patch the stem and downsampling")
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU")

@@ -91,9 +91,6 @@ def parse_options() -> argparse.Namespace:
         help="compare with the `compiled` runs that --json wrote earlier, and do not repeat them",
     )
     parser.add_argument(
-        "--downsampling", action="store_true", help="also patch a model's stem and downsampling"
-    )
-    parser.add_argument(
         "--breakdown",
         action="store_true",
         help="instead, list the kernels and errors of each variant; the default cases are then base",
@@ -214,7 +211,6 @@ def measure_all(
                 "version": FORMAT_VERSION,
                 **machine,
                 "variant": options.variant,
-                "downsampling": options.downsampling,
                 "results": list(results.values()),
             }
             options.json.write_text(json.dumps(document, indent=1) + "\n")

@@ -43,7 +43,7 @@ def build(case: Case) -> Any:
 class Run:
     """A case in one mode. Between `prepare` and `measure` it holds its parameters and nothing else."""
 
-    def __init__(self, case: Case, mode: str, device: torch.device, *, downsampling: bool = False) -> None:
+    def __init__(self, case: Case, mode: str, device: torch.device) -> None:
         self.case, self.device = case, device
         torch.set_float32_matmul_precision("high" if case.tf32 else "highest")
         torch.manual_seed(0)
@@ -54,7 +54,7 @@ class Run:
             if "grn" in name:  # which starts as the identity
                 torch.nn.init.normal_(parameter, std=0.1)
         if "patched" in mode:
-            report = nearlight.patch(model, downsampling=downsampling or case.outputs > 0)
+            report = nearlight.patch(model)
             if report.skipped or report.skipped_downsampling:
                 raise RuntimeError(str(report))
         self.call = model
@@ -164,7 +164,7 @@ class Run:
         return sorted(kernels, key=lambda kernel: -kernel["us"])
 
 
-def compile_run(case: Case, mode: str, device: torch.device, lock_path: str, *, downsampling: bool) -> Run:
+def compile_run(case: Case, mode: str, device: torch.device, lock_path: str) -> Run:
     """Compiles beside the others. The first step tunes kernels and takes memory, so it waits its turn."""
     torch._functorch.config.force_non_lazy_backward_lowering = True
     with open(lock_path, "w") as lock:
@@ -173,7 +173,7 @@ def compile_run(case: Case, mode: str, device: torch.device, lock_path: str, *, 
             fcntl.flock(lock, fcntl.LOCK_EX)
 
         callback_handler.register_end_callback(take_turn)
-        run = Run(case, mode, device, downsampling=downsampling)
+        run = Run(case, mode, device)
         run.prepare()
         callback_handler.remove_end_callback(take_turn)
     return run
@@ -203,14 +203,14 @@ def serve(
     compiled = (
         None
         if to_compile is None
-        else compile_run(*to_compile, device, lock_path, downsampling=options.downsampling)
+        else compile_run(*to_compile, device, lock_path)
     )
     pipe.send(describe(device))
     with contextlib.suppress(EOFError):
         while True:
             case, mode = pipe.recv()
             try:
-                result = (compiled or Run(case, mode, device, downsampling=options.downsampling)).measure(
+                result = (compiled or Run(case, mode, device)).measure(
                     options.seconds, profile=options.profile and "patched" in mode
                 )
             except (RuntimeError, ValueError, nearlight.FallbackWarning) as error:

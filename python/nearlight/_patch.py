@@ -151,7 +151,7 @@ def _patch_each(modules: list[tuple[str, Any]], kind: type) -> tuple[list[str], 
     return patched, skipped
 
 
-def patch(model: torch.nn.Module, *, downsampling: bool = False) -> PatchReport:
+def patch(model: torch.nn.Module, *, downsampling: bool = True) -> PatchReport:
     """Makes the ConvNeXt blocks in `model` run on Nearlight's kernels, in place.
 
     It handles timm's, transformers', torchvision's, mmpretrain's, MONAI's and Meta-style blocks, V1 and V2,
@@ -159,7 +159,7 @@ def patch(model: torch.nn.Module, *, downsampling: bool = False) -> PatchReport:
     name and state_dict key. A block that the kernels cannot compute exactly as written is skipped, and one
     that later gains a hook, say, runs its own code and warns. A second call looks at each block afresh.
 
-    With `downsampling`, it also takes the stem and the downsampling layers, for 16-bit work on a GPU.
+    It also takes the stem and the downsampling layers, for 16-bit work on a GPU, unless `downsampling` is false.
     """
     modules = _modules_of("patch", model)
     if not isinstance(downsampling, bool):

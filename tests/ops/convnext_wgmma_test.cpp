@@ -151,26 +151,26 @@ TEST_F(Wgmma, RepeatsBitForBit) {
   }
 }
 
-TEST_F(Wgmma, LeavesOtherProblemsToTheSlidingVariant) {
+TEST_F(Wgmma, LeavesOtherProblemsToOtherKernels) {
   const auto chosen = [](const BlockInputs& inputs, bool saves_expanded) {
     const BackwardCase call(Device::cuda(), inputs,
                             {.branch = DType::bf16, .saves_expanded = saves_expanded});
     const Explanation explanation;
-    call.run("wgmma");
+    call.run({});
     return explanation.choices().at(0);
   };
   EXPECT_EQ(chosen(random_block({1, 2, 2, 128, 512}), false), "wgmma narrow");
-  EXPECT_EQ(chosen(random_block({1, 2, 2, 128, 512}), true), "portable sliding");
+  EXPECT_EQ(chosen(random_block({1, 2, 2, 128, 512}), true), "portable");
   EXPECT_EQ(chosen(random_block({1, 8, 16, 136, 8}), true), "wgmma wide");
-  EXPECT_EQ(chosen(random_block({1, 7, 7, 136, 8}), true), "cublaslt sliding");
-  EXPECT_EQ(chosen(random_block({1, 8, 16, 136, 8}, convnext::Gelu::tanh), true), "cublaslt sliding");
+  EXPECT_EQ(chosen(random_block({1, 7, 7, 136, 8}), true), "cublaslt");
+  EXPECT_EQ(chosen(random_block({1, 8, 16, 136, 8}, convnext::Gelu::tanh), true), "cublaslt");
 }
 
 TEST_F(Wgmma, NeedsZOnlyOfBlocksThatAreNotNarrow) {
   const auto needs = [](int channels, int hidden, const convnext::Options& options) {
     return convnext::needs_expanded(Device::cuda(), DType::bf16, channels, hidden, options);
   };
-  EXPECT_FALSE(needs(128, 512, {.variant = "wgmma"}));
+  EXPECT_FALSE(needs(128, 512, {}));
   EXPECT_TRUE(needs(136, 512, {.variant = "wgmma"}));
   EXPECT_TRUE(needs(128, 520, {.variant = "wgmma"}));
   EXPECT_TRUE(needs(128, 512, {.gelu = convnext::Gelu::tanh, .variant = "wgmma"}));

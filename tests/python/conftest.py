@@ -39,7 +39,7 @@ def full_float32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
-@pytest.fixture(params=["portable", "cublaslt", "sliding"])
+@pytest.fixture(params=["portable", "cublaslt"])
 def gpu_variant(request, gpu):
     calls.force_gpu_variant(request.param)
     yield request.param

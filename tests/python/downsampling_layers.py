@@ -79,7 +79,7 @@ def pair(layer, device):
     """The layer with random parameters, and a patched copy."""
     original = randomise(layer).to(device)
     patched = copy.deepcopy(original)
-    report = nearlight.patch(patched, downsampling=True)
+    report = nearlight.patch(patched)
     assert report.patched_downsampling, report
     assert not report.skipped_downsampling, report
     return original, patched

@@ -101,7 +101,7 @@ def check_downsampling(device):
             assert layers.ran_kernels(model) == [True, True]
             found = {name: p.grad.full_tensor() if shards else p.grad for name, p in model.named_parameters()}
             assert_close(found, {name: sum(s[name] for s in steps) / ranks for name in found})
-            assert nearlight.patch(model, downsampling=True).patched_downsampling == ["0", "1"]
+            assert nearlight.patch(model).patched_downsampling == ["0", "1"]
 
 
 def test_the_stem_and_downsampling_under_ddp_and_fsdp2(device, tmp_path):

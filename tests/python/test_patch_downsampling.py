@@ -76,11 +76,11 @@ def test_a_whole_model(served, device, make):
     assert list(patched.state_dict()) == list(original.state_dict())
 
 
-def test_they_are_taken_on_request_and_counted_apart():
+def test_they_are_taken_unless_declined_and_counted_apart():
     model = nn.Sequential(stem(), MetaStyleBlock(16), downsampling(), downsampling(12))
-    assert str(nearlight.patch(model)) == "patched 1 of 1 ConvNeXt blocks"
+    assert str(nearlight.patch(model, downsampling=False)) == "patched 1 of 1 ConvNeXt blocks"
     assert type(model[0]) is nn.Sequential
-    report = nearlight.patch(model, downsampling=True)
+    report = nearlight.patch(model)
     assert (report.patched, report.skipped, report.patched_downsampling) == (["1"], {}, ["0", "2"])
     assert str(report).splitlines()[1:] == [
         "patched 2 of 3 stems and downsampling layers",
@@ -96,7 +96,7 @@ def test_they_are_taken_on_request_and_counted_apart():
     )
     nearlight.patch(model, downsampling=False)
     assert type(model[0]) is nn.Sequential
-    nearlight.patch(model, downsampling=True)
+    nearlight.patch(model)
     assert nearlight.unpatch(model) == ["1"]
     assert [type(layer) for layer in model] == [nn.Sequential, MetaStyleBlock, nn.Sequential, nn.Sequential]
     assert not nearlight.explain(model).downsampling
@@ -184,14 +184,14 @@ SKIPPED = {
 
 @pytest.mark.parametrize("reason", SKIPPED)
 def test_other_layers_are_skipped_with_a_reason(reason):
-    report = nearlight.patch(SKIPPED[reason](), downsampling=True)
+    report = nearlight.patch(SKIPPED[reason]())
     assert not report.patched_downsampling
     assert reason in report.skipped_downsampling[""]
 
 
 def test_other_architectures_are_not_mentioned():
     model = nn.Sequential(stem(norm=nn.BatchNorm2d), stem(norm=nn.Identity), stem(patch=1))
-    assert str(nearlight.patch(model, downsampling=True)) == "patched 0 of 0 ConvNeXt blocks"
+    assert str(nearlight.patch(model)) == "patched 0 of 0 ConvNeXt blocks"
 
 
 CHANGES = {
@@ -235,7 +235,7 @@ def test_a_lora_adapter_takes_effect(served):
     peft.inject_adapter_in_model(peft.LoraConfig(target_modules=["0.1"], init_lora_weights=False), patched)
     with pytest.warns(nearlight.FallbackWarning, match="it has a LoRA adapter"):
         assert not torch.allclose(patched(x), before, atol=0.01)
-    assert nearlight.patch(patched, downsampling=True).skipped_downsampling == {"0": "it has a LoRA adapter"}
+    assert nearlight.patch(patched).skipped_downsampling == {"0": "it has a LoRA adapter"}
 
 
 def test_bad_input_raises_the_originals_error(served):

@@ -66,7 +66,7 @@ def test_the_table_can_take_its_peer_from_an_earlier_run(tmp_path):
     earlier, file = tmp_path / "earlier.json", tmp_path / "results.json"
     peer = {"case": "toy-inference", "mode": "compiled", "ms": 1000.0, "gpu_ms": None, "peak_mib": None}
     earlier.write_text(json.dumps({"device": "CPU", "results": [peer]}))
-    arguments = "toy-inference --device=cpu --seconds=0 --downsampling --modes compiled patched"
+    arguments = "toy-inference --device=cpu --seconds=0 --modes compiled patched"
     done = python(
         "benchmarks/convnext_training.py", *arguments.split(), f"--peer={earlier}", f"--json={file}"
     )

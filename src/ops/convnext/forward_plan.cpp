@@ -8,10 +8,9 @@ ForwardPlan plan_forward(const Shape& shape, const DeviceProperties& device, Pro
                                                 : slices_for_sweeps(shape, device)};
 }
 
-ForwardPlan plan_problem(const ForwardProblem& problem, const DeviceProperties& device, Products products,
-                         Depthwise depthwise) {
+ForwardPlan plan_problem(const ForwardProblem& problem, const DeviceProperties& device, Products products) {
   ForwardPlan plan = plan_forward(problem.shape, device, products);
-  if (depthwise == Depthwise::sliding) plan.sliding = SlidingNorm::plan(problem, device);
+  plan.sliding = SlidingNorm::plan(problem, device);
   return plan;
 }
 

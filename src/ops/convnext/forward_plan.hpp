@@ -17,9 +17,8 @@ struct ForwardPlan {
 
 ForwardPlan plan_forward(const Shape& shape, const DeviceProperties& device, Products products);
 
-/// The plan for the shape, with the sliding kernel if that is wanted and takes the problem.
-ForwardPlan plan_problem(const ForwardProblem& problem, const DeviceProperties& device, Products products,
-                         Depthwise depthwise);
+/// The plan for the shape, with the sliding kernel if that takes the problem.
+ForwardPlan plan_problem(const ForwardProblem& problem, const DeviceProperties& device, Products products);
 
 /// Whether the library's second product can add x and write y itself.
 bool library_writes_y(const ForwardProblem& problem);

@@ -65,13 +65,12 @@ BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device, P
       .grad_expanded_tile = std::min(choose_row_tile(shape.tokens(), shape.hidden, device), RowTile::rows_64),
       .grad_conv_tile = choose_row_tile(shape.tokens(), shape.channels, device),
       .slices = slices,
-      .parts = {.s_per_sample = slices.per_sample, .expand_bias = shape.batch * slices.per_sample}};
+      .parts = {.s_per_sample = slices.per_sample, .expand_bias = shape.batch * slices.per_sample, .project_bias = ceil_div(shape.tokens(), kConvertTile)}};
 }
 
-BackwardPlan plan_problem(const BackwardProblem& problem, const DeviceProperties& device, Products products,
-                          Depthwise depthwise) {
+BackwardPlan plan_problem(const BackwardProblem& problem, const DeviceProperties& device, Products products) {
   BackwardPlan plan = plan_backward(problem.shape, device, products);
-  if (depthwise == Depthwise::sliding) plan.sliding = SlidingGradient::plan(problem, device);
+  plan.sliding = SlidingGradient::plan(problem, device);
   if (plan.sliding.workers > 0) {
     plan.depthwise_workers = plan.sliding.workers;
   } else if (!fuses_depthwise(problem)) {
@@ -123,7 +122,7 @@ BackwardScratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& pr
           .expand_bias = parts(expand_parts, k),
           .grn_weight = parts(shape.batch, k),
           .project_weight = parts(fused ? plan.project_split.splits() : plan.parts.project_weight, c * k),
-          .project_bias = parts(ceil_div(tokens, kConvertTile), c),
+          .project_bias = parts(plan.parts.project_bias, c),
           .responded = operand(if_wanted(has_sweeps(plan.products) ? tokens : 0), shape.hidden).data,
           .sliced_expand_bias = parts(fused ? 0 : plan.parts.expand_bias, k),
           .library = carver.take_bytes(fused ? 0 : kLibraryWorkspaceBytes)};

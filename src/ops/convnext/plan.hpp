@@ -60,11 +60,12 @@ struct BackwardPlan {
   // With separate ones.
   SampleSlices slices{};
 
-  // With any but fused ones: the parts that these sums come in.
+  // The parts that these sums come in. Fused products have their own splits for all but the last.
   struct PartCounts {
     int s_per_sample = 0;
     int project_weight = 1;
     int expand_bias = 0;
+    int project_bias = 0;
   } parts{};
 
   /// LayerNorm's backward step needs a token's every channel, so only one tile's worth runs as an epilogue.
@@ -97,8 +98,7 @@ inline bool fuses_depthwise(const BackwardProblem& problem) {
 }
 
 /// The plan for the shape, with workers that suit the problem's depthwise kernel.
-BackwardPlan plan_problem(const BackwardProblem& problem, const DeviceProperties& device, Products products,
-                          Depthwise depthwise);
+BackwardPlan plan_problem(const BackwardProblem& problem, const DeviceProperties& device, Products products);
 
 /// The parts of the workspace.
 struct BackwardScratch {

@@ -31,9 +31,6 @@ inline bool has_sweeps(Products products) {
   return products == Products::library || products == Products::floats;
 }
 
-/// Which kernels convolve an NHWC image with the standard filter.
-enum class Depthwise : std::uint8_t { tiled, sliding };
-
 template <Products Kind, class Problem>
 bool suit(const Problem& problem) {
   return Kind != Products::floats ||

@@ -25,31 +25,15 @@ namespace {
   return channel_tiles(shape) > 1;
 }
 
-#if NEARLIGHT_HAS_CUDA
-template <Products Kind, class Problem>
-bool suit_sliding(const Problem& problem) {
-  if constexpr (Kind != Products::library) return suit<Kind>(problem);
-  return prefers_library(problem.shape, problem.dtype, problem.precision) && cuda::has_library_products();
-}
-
-// The products that run by default, with the sliding depthwise kernels.
-template <Products Kind>
-constexpr Kernels sliding(std::string_view name) {
-  Kernels kernels{.name = name,
-                  .variant = "sliding",
-                  .stands_in_for = "wgmma",
-                  .forward = gpu::kForward<Kind, Depthwise::sliding>,
-                  .backward = gpu::kBackward<Kind, Depthwise::sliding>};
-  kernels.forward.takes = suit_sliding<Kind>;
-  kernels.backward.takes = suit_sliding<Kind>;
-  return kernels;
-}
-#endif
-
 constexpr std::array kTable{
 #if NEARLIGHT_HAS_CUDA
+#ifdef NEARLIGHT_HAS_WGMMA
+    wgmma::kNarrowKernels,
+    wgmma::kWideKernels,
+#endif
     Kernels{.name = "cublaslt",
             .variant = "cublaslt",
+            .stands_in_for = "wgmma",
             .computes = [](DType) { return cuda::has_library_products(); },
             .is_preferred = prefers_library,
             .forward = gpu::kForward<Products::library>,
@@ -67,14 +51,6 @@ constexpr std::array kTable{
             .stands_in_for = "hopper",
             .forward = gpu::kForward<Products::fused>,
             .backward = gpu::kBackward<Products::fused>},
-// The last above serve every call, so these run only by name.
-#ifdef NEARLIGHT_HAS_WGMMA
-    wgmma::kNarrowKernels,
-    wgmma::kWideKernels,
-#endif
-    sliding<Products::library>("cublaslt sliding"),
-    sliding<Products::floats>("portable floats sliding"),
-    sliding<Products::fused>("portable sliding"),
 #endif
     Kernels{.name = "blas",
             .variant = "blas",

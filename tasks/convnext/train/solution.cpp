@@ -21,9 +21,11 @@ library::Saved place_saved(Staging& staging, const library::ForwardArguments& fo
   const auto place = [&](DType dtype, const Dims& shape) {
     return staging.place(TensorView::row_major(nullptr, dtype, x.device, shape));
   };
+  const bool needs_expanded = library::needs_expanded(x.device, forward.branch_dtype,
+                                                      static_cast<int>(x.shape[1]), static_cast<int>(k));
   return {.normalized = place(forward.branch_dtype, {b, h, w, x.shape[1]}).permuted({0, 3, 1, 2}),
           .rstd = place(DType::f32, {b, h, w}),
-          .expanded = place(forward.branch_dtype, {b, h, w, k}),
+          .expanded = needs_expanded ? place(forward.branch_dtype, {b, h, w, k}) : TensorView{},
           .global_norm = place(DType::f32, {b, k})};
 }
 

@@ -12,18 +12,18 @@ void backward_as_planned(const BackwardProblem& problem, const BackwardPlan& pla
 
 std::string tiles_of(const BackwardPlan& plan);
 
-template <Products Kind, Depthwise Way = Depthwise::tiled>
+template <Products Kind>
 inline constexpr Pass<BackwardProblem> kBackward{
     .takes = suit<Kind, BackwardProblem>,
     .workspace_bytes =
         [](const BackwardProblem& problem, const DeviceProperties& device) {
-          return workspace_bytes(problem, plan_problem(problem, device, Kind, Way));
+          return workspace_bytes(problem, plan_problem(problem, device, Kind));
         },
     .tiles = [](const BackwardProblem& problem, const DeviceProperties& device,
-                StreamView /*stream*/) { return tiles_of(plan_problem(problem, device, Kind, Way)); },
+                StreamView /*stream*/) { return tiles_of(plan_problem(problem, device, Kind)); },
     .run =
         [](const BackwardProblem& problem, const DeviceProperties& device, const Context& context) {
-          backward_as_planned(problem, plan_problem(problem, device, Kind, Way), context);
+          backward_as_planned(problem, plan_problem(problem, device, Kind), context);
         }};
 
 }  // namespace nearlight::convnext::gpu

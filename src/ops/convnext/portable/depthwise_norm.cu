@@ -1,4 +1,4 @@
-// u = depthwise7x7(x) + bd, then x̂ = (u − mean_c u)·r.
+// u = depthwise7x7(x) + bd, then x̂ = (u − mean_c u)·r, for NCHW images.
 //
 // A block convolves 16 channels of one tile and writes u in x̂'s place. LayerNorm needs all channels, so the
 // block that finishes a tile last normalises it, while L2 still holds it. Which block that is changes no bit.
@@ -134,11 +134,7 @@ __global__ void __launch_bounds__(kDepthwiseThreads, 4)
   const int first_channel = block_index() % groups * kDepthwiseChannels;
   const ImageTile tile(problem.shape, block_index() / groups, first_channel);
   load_filters(shared.filters, problem.parameters.dwconv_weight, first_channel, problem.shape.channels);
-  if (problem.x.layout == Layout::nhwc) {
-    tile.start_halo(shared.x, static_cast<const Residual*>(problem.x.data));
-  } else {
-    tile.load_planar_halo(shared.x, static_cast<const Residual*>(problem.x.data));
-  }
+  tile.load_planar_halo(shared.x, static_cast<const Residual*>(problem.x.data));
   ptx::commit_copies();
   const float bias =
       problem.parameters.dwconv_bias[min(first_channel + patch_channel(), problem.shape.channels - 1)];

@@ -11,18 +11,18 @@ void forward_as_planned(const ForwardProblem& problem, const ForwardPlan& plan, 
 
 std::string tiles_of(const ForwardPlan& plan);
 
-template <Products Kind, Depthwise Way = Depthwise::tiled>
+template <Products Kind>
 inline constexpr Pass<ForwardProblem> kForward{
     .takes = suit<Kind, ForwardProblem>,
     .workspace_bytes =
         [](const ForwardProblem& problem, const DeviceProperties& device) {
-          return workspace_bytes(problem, plan_problem(problem, device, Kind, Way));
+          return workspace_bytes(problem, plan_problem(problem, device, Kind));
         },
     .tiles = [](const ForwardProblem& problem, const DeviceProperties& device,
-                StreamView /*stream*/) { return tiles_of(plan_problem(problem, device, Kind, Way)); },
+                StreamView /*stream*/) { return tiles_of(plan_problem(problem, device, Kind)); },
     .run =
         [](const ForwardProblem& problem, const DeviceProperties& device, const Context& context) {
-          forward_as_planned(problem, plan_problem(problem, device, Kind, Way), context);
+          forward_as_planned(problem, plan_problem(problem, device, Kind), context);
         }};
 
 }  // namespace nearlight::convnext::gpu

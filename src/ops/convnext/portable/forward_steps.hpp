@@ -17,14 +17,14 @@ struct ForwardCall {
 /// Both layers as operands, with LayerNorm's affine step and β folded in.
 void launch_fold_layers(const ForwardCall& call, StreamView stream);
 
-/// x̂ and r.
+/// x̂ and r, for NCHW and the standard filter.
 void launch_depthwise_norm(const ForwardCall& call, StreamView stream);
 
 /// In its place, for any filter and norm: u, and then x̂ and r from it.
 void launch_filter_image(const ForwardCall& call, StreamView stream);
 void launch_token_norm(const ForwardCall& call, StreamView stream);
 
-/// In place of either, for NHWC and the standard filter.
+/// The same for NHWC and the standard filter.
 void launch_sliding_norm(const ForwardCall& call, StreamView stream);
 
 /// Those of the above that the plan has.

@@ -257,7 +257,11 @@ void launch_prepare(const BackwardCall& call, StreamView stream) {
   const BackwardProblem& problem = call.problem;
   Conversion grad_branch = of_image(problem.grad_y, problem.shape, call.scratch.grad_branch);
   grad_branch.scale = problem.sample_scale;
-  if (problem.wants_parameters()) grad_branch.column_sums = call.scratch.project_bias.values;
+  if (call.plan.products != Products::wgmma) {
+    if (problem.wants_parameters()) grad_branch.column_sums = call.scratch.project_bias.values;
+  } else if (problem.grad_y.layout == Layout::nhwc) {
+    grad_branch = {};  // the kernel of that name reads dy itself
+  }
   // G comes last: the next kernel reads it, and may find it in L2.
   const Conversions conversions{{of_weight(problem.parameters.project_weight, call.scratch.project_weight_t,
                                            problem.parameters.layer_scale),

@@ -55,15 +55,9 @@ __global__ void __launch_bounds__(Sweep::kThreads, 4) grad_branch(const __grid_c
 }  // namespace grad_branch_kernel
 }  // namespace
 
-void launch_prepare(const BackwardCall& call, StreamView stream) {
+void launch_grad_branch(const BackwardCall& call, StreamView stream) {
   using namespace grad_branch_kernel;
   const BackwardProblem& problem = call.problem;
-  gpu::BackwardCall rest = static_cast<const gpu::BackwardCall&>(call);
-  rest.scratch.project_bias.values = nullptr;
-  if (!is_converted(problem))
-    rest.problem.grad_y = {call.scratch.grad_branch.data, problem.dtype, Layout::nhwc};
-  gpu::launch_prepare(rest, stream);
-
   const Launch how = Sweep::launch("grad_branch", over_channels(problem.shape), call.branch_slices, stream);
   with_half(problem.dtype, [&]<class T>(T) {
     if (problem.grad_y.dtype == DType::f32 && !is_converted(problem)) {

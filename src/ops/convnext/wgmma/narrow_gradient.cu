@@ -7,7 +7,7 @@ namespace nearlight::convnext::wgmma {
 namespace {
 namespace narrow_gradient_kernel {
 
-constexpr int kGroups = kNarrowGradientWarps / kWarpgroupWarps;
+constexpr int kGroups = kNarrowGradientGroups;
 
 enum Picture : std::uint8_t { kNormalized, kGradBranch, kImages };
 enum Vector : std::uint8_t { kBias, kResponse, kFactor, kVectors };
@@ -89,15 +89,14 @@ __device__ void take_tile(const BackwardCall& call, bool with_norm, SharedStorag
 template <class T, int Columns>
 __global__ void __launch_bounds__(Roles<kGroups>::kThreads, 1)
     narrow_gradient(const __grid_constant__ BackwardCall call,
-                    const __grid_constant__ typename Tiles<Columns>::Maps maps, const NarrowRuns runs,
-                    bool with_norm) {
+                    const __grid_constant__ typename Tiles<Columns>::Maps maps, bool with_norm) {
   auto& shared = aligned_storage<SharedStorage<Columns>>();
   const Shape& shape = call.problem.shape;
   if (warp_index() < kNarrowGradientWarps) {
     for (auto& panel : shared.bias_sums[warp_index()]) panel[lane_index()] = {};
   }
   Tiles<Columns>::run(
-      shape, runs, maps, shared.tiles,
+      shape, call.runs, maps, shared.tiles,
       [&](int vector, std::int64_t sample, int k) {
         if (vector == kBias) return call.scratch.folded_expand_bias[k];
         return (vector == kResponse ? call.scratch.response
@@ -121,7 +120,6 @@ __global__ void __launch_bounds__(Roles<kGroups>::kThreads, 1)
 void launch_narrow_gradient(const BackwardCall& call, StreamView stream) {
   using namespace narrow_gradient_kernel;
   const BackwardProblem& problem = call.problem;
-  const NarrowRuns runs = NarrowRuns::of(problem.shape, kGroups, call.multiprocessors);
   const auto image = [&](const OperandMatrix& matrix) {
     return map_by_sample(problem, matrix.data, matrix.columns, kGroupTokens);
   };
@@ -131,8 +129,8 @@ void launch_narrow_gradient(const BackwardCall& call, StreamView stream) {
                                   Own::by_hidden(call.scratch.project_weight_t),
                                   Own::by_channel(call.scratch.expand_weight_t)};
     launch<narrow_gradient<T, Columns>>(
-        Roles<kGroups>::launch<SharedStorage<Columns>>("narrow_gradient", stream, runs.blocks, 1), call, maps,
-        runs, fuses_norm(problem));
+        Roles<kGroups>::launch<SharedStorage<Columns>>("narrow_gradient", stream, call.runs.blocks, 1), call, maps,
+        fuses_norm(problem));
   });
 }
 

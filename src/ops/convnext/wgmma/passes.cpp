@@ -24,7 +24,8 @@ void run(const BackwardCall& call, StreamView stream) {
   const BackwardProblem& problem = call.problem;
   const Shape& shape = problem.shape;
   const BackwardScratch& scratch = call.scratch;
-  launch_prepare(call, stream);
+  gpu::launch_prepare(call, stream);
+  launch_grad_branch(call, stream);
   if (gpu::sums_projection(problem)) launch_project_weight_gradient(call, stream);
   gpu::launch_grn_gradient(call, stream);
   if (is_narrow(shape)) {

@@ -1,6 +1,7 @@
 #include "ops/convnext/wgmma/plan.hpp"
 
 #include <algorithm>
+#include "ops/convnext/knob.hpp"
 
 namespace nearlight::convnext::wgmma {
 
@@ -43,7 +44,7 @@ WeightSplits WeightSplits::of(const Shape& shape, int multiprocessors) {
 
 ForwardCall lay_out(const ForwardProblem& problem, const DeviceProperties& device, WorkspaceCarver& carver) {
   const Shape& shape = problem.shape;
-  ForwardPlan plan = plan_problem(problem, device, Products::wgmma, Depthwise::sliding);
+  ForwardPlan plan = plan_problem(problem, device, Products::wgmma);
   plan.slices = pieces_of(shape);
   plan.stores_expanded = !is_narrow(shape);
   ForwardCall call{{problem, plan, carve_scratch(carver, problem, plan)}, device.multiprocessors};
@@ -53,7 +54,7 @@ ForwardCall lay_out(const ForwardProblem& problem, const DeviceProperties& devic
   if (!adds_residual(problem)) call.scratch.branch = take(shape.tokens(), shape.channels);
   if (is_narrow(shape)) return call;
   // Where several tiles would each repeat GELU, writing A beside Z costs less.
-  call.stores_activated = !problem.saves || channel_tiles_of(shape) > 1;
+  call.stores_activated = knob("A", !problem.saves || channel_tiles_of(shape) > 1);
   if (call.stores_activated)
     call.activated = problem.saves ? take(shape.tokens(), shape.hidden) : call.scratch.expanded;
   call.response_offsets = take(shape.batch, round_up(shape.hidden, 64));
@@ -64,20 +65,19 @@ BackwardCall lay_out(const BackwardProblem& problem, const DeviceProperties& dev
                      WorkspaceCarver& carver) {
   const Shape& shape = problem.shape;
   const WeightSplits splits = WeightSplits::of(shape, device.multiprocessors);
-  BackwardPlan plan = plan_problem(problem, device, Products::wgmma, Depthwise::sliding);
+  const SampleSlices branch_slices = slices_for_sweeps(over_channels(shape), device);
+  const NarrowRuns runs = NarrowRuns::of(shape, kNarrowGradientGroups, device.multiprocessors);
+  BackwardPlan plan = plan_problem(problem, device, Products::wgmma);
   plan.parts = {.s_per_sample = splits.slices.per_sample * channel_tiles_of(shape),
                 .project_weight = splits.count,
-                .expand_bias = is_narrow(shape) ? NarrowRuns::of(shape, 2, device.multiprocessors).blocks *
-                                                      kNarrowGradientWarps
-                                                : shape.batch * pieces_of(shape).per_sample};
-  BackwardCall call{{problem, plan, carve_scratch(carver, problem, plan)}, device.multiprocessors, splits};
+                .expand_bias = is_narrow(shape) ? runs.blocks * kNarrowGradientWarps
+                                                : shape.batch * pieces_of(shape).per_sample,
+                .project_bias = shape.batch * branch_slices.per_sample};
+  BackwardCall call{
+      {problem, plan, carve_scratch(carver, problem, plan)}, device.multiprocessors, splits, branch_slices, runs};
   // Always there, since a size query cannot tell whether GRN is.
   auto* const peaks = carver.take<unsigned>(shape.batch);
   if (problem.parameters.has_grn()) call.scratch.sample_peaks = peaks;
-  call.branch_slices = slices_for_sweeps(over_channels(shape), device);
-  const int slices = shape.batch * call.branch_slices.per_sample;
-  call.scratch.project_bias = {carver.take<float>(static_cast<std::int64_t>(slices) * shape.channels),
-                               slices};
   if (is_narrow(shape)) call.scratch.folded_expand_bias = carver.take<float>(shape.hidden);
   return call;
 }

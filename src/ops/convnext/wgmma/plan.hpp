@@ -12,7 +12,8 @@ inline constexpr int kWideTokens = 128;   // a tile of `project` and `grad_conv`
 inline constexpr int kGroupTokens = 64;   // a warpgroup's rows, and a step of the sum over tokens
 inline constexpr int kNarrowChannels = 128;
 inline constexpr int kNarrowHidden = 512;
-inline constexpr int kNarrowGradientWarps = 8;
+inline constexpr int kNarrowGradientGroups = 2;
+inline constexpr int kNarrowGradientWarps = 4 * kNarrowGradientGroups;
 inline constexpr int kMostSlicesPerSplit = 1024;
 
 /// A narrow block's kernels compute Z again from x̂, which takes half as long as moving it.
@@ -72,6 +73,7 @@ struct BackwardCall : gpu::BackwardCall {
   int multiprocessors = 0;
   WeightSplits splits{};
   SampleSlices branch_slices{};
+  NarrowRuns runs{};
 };
 
 /// The shape with which a sweep runs over [tokens, C].

@@ -15,8 +15,8 @@ void launch_project(const ForwardCall& call, StreamView stream);
 /// y, from x̂ and κ.
 void launch_narrow_project(const ForwardCall& call, StreamView stream);
 
-/// The portable `prepare` for the weights and κ, and beside it G, its peaks and parts of db2.
-void launch_prepare(const BackwardCall& call, StreamView stream);
+/// G, its peaks and parts of db2, beside `prepare`.
+void launch_grad_branch(const BackwardCall& call, StreamView stream);
 
 /// Parts of Σ P·κ and of s.
 void launch_project_weight_gradient(const BackwardCall& call, StreamView stream);
