@@ -161,9 +161,10 @@ TEST_F(Wgmma, LeavesOtherProblemsToOtherKernels) {
   };
   EXPECT_EQ(chosen(random_block({1, 2, 2, 128, 512}), false), "wgmma narrow");
   EXPECT_EQ(chosen(random_block({1, 2, 2, 128, 512}), true), "portable");
-  EXPECT_EQ(chosen(random_block({1, 8, 16, 136, 8}), true), "wgmma wide");
-  EXPECT_EQ(chosen(random_block({1, 7, 7, 136, 8}), true), "cublaslt");
-  EXPECT_EQ(chosen(random_block({1, 8, 16, 136, 8}, convnext::Gelu::tanh), true), "cublaslt");
+  EXPECT_EQ(chosen(random_block({64, 8, 16, 136, 8}), true), "wgmma wide");
+  EXPECT_EQ(chosen(random_block({63, 8, 16, 136, 8}), true), "cublaslt");
+  EXPECT_EQ(chosen(random_block({170, 7, 7, 136, 8}), true), "cublaslt");
+  EXPECT_EQ(chosen(random_block({64, 8, 16, 136, 8}, convnext::Gelu::tanh), true), "cublaslt");
 }
 
 TEST_F(Wgmma, NeedsZOnlyOfBlocksThatAreNotNarrow) {

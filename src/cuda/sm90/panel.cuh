@@ -62,6 +62,11 @@ struct alignas(1024) Panel {
           address(step * kStepDepth) + offset(lane / 16 * 8 + lane % 8, 2 * warp_in_group() + lane / 8 % 2));
     }
   }
+
+  /// A warp's operand goes to the first 16 rows.
+  __device__ void store(const Step& from, int step) {
+    ptx::store_matrices(address() + offset(lane_index() % 16, 2 * step + lane_index() / 16), from);
+  }
 };
 
 /// Starts sums = a b over all steps of `a`, where b(step) gives the other operand.
@@ -105,10 +110,7 @@ struct WarpRows {
     Step steps[Columns / kStepDepth];
 #pragma unroll
     for (int step = 0; step < Columns / kStepDepth; ++step) round_step<Half>(steps[step], sums + 8 * step);
-    return WarpRows(steps, staging);
-  }
-
-  __device__ WarpRows(const Step (&steps)[Columns / kStepDepth], Panel<kWarpRows>& staging) {
+    WarpRows rows;
     const int lane = lane_index();
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
@@ -116,15 +118,15 @@ struct WarpRows {
 #pragma unroll
       for (int step = 0; step < kPanelSteps; ++step) {
         if (panel * kPanelColumns + step * kStepDepth >= Columns) continue;
-        ptx::store_matrices(staging.address() + staging.offset(lane % 16, 2 * step + lane / 16),
-                            steps[panel * kPanelSteps + step]);
+        staging.store(steps[panel * kPanelSteps + step], step);
       }
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < kLaneRows; ++i)
-        octets[panel][i] =
+        rows.octets[panel][i] =
             PackedOctet<Half>::load(staging.bytes + staging.offset(4 * i + lane / 8, lane % 8), 0);
     }
+    return rows;
   }
 };
 

@@ -78,8 +78,11 @@ class Ring {
 
   [[nodiscard]] __device__ const Stage& wait() const {
     ptx::wait_for_phase(counter(), lap_);
-    return storage_->stages[index_];
+    return stage();
   }
+
+  /// Once the warp has waited for it.
+  [[nodiscard]] __device__ const Stage& stage() const { return storage_->stages[index_]; }
 
   /// A warp calls it once its products have read the stage, and it has used what it loaded from there.
   __device__ void release() const {

@@ -15,6 +15,17 @@ inline constexpr int kRowsInFlight = 4;
 inline constexpr int kResidentStripWarps = 16;  // at 128 registers
 inline constexpr int kStripGradientWarps = 8;
 
+/// A warp reads 16-bit rows eight pixels at a time.
+NEARLIGHT_HOST_DEVICE constexpr int staged_pixels(int pixels, std::size_t element_bytes) {
+  return element_bytes == 2 ? round_up(pixels, 8) : pixels;
+}
+
+/// The kernels count an image's pieces of 16 bytes in 32 bits.
+inline bool suits_strips(const Shape& shape) {
+  return shape.has_standard_filter() &&
+         std::int64_t{shape.tokens()} * shape.channels <= std::int64_t{1} << 34U;
+}
+
 /// A strip is seven columns of a band of rows of one sample.
 struct Strips {
   int across = 0;
@@ -26,6 +37,13 @@ struct Strips {
     int left;
     int top;
     int bottom;  // the first row below it
+
+    [[nodiscard]] NEARLIGHT_HOST_DEVICE int first_input_row() const {
+      return top > kFilterReach ? top - kFilterReach : 0;
+    }
+    [[nodiscard]] NEARLIGHT_HOST_DEVICE int end_input_row(const Shape& shape) const {
+      return bottom + kFilterReach < shape.height ? bottom + kFilterReach : shape.height;
+    }
   };
 
   /// Tall ones, unless that leaves some of `places` without work. Each also reads six rows of its neighbours.
@@ -60,24 +78,31 @@ NEARLIGHT_HOST_DEVICE inline int strip_warps(const Shape& shape) {
 
 /// The forward pass. A block takes one strip of all channels if it can, and then normalises them too.
 struct SlidingNorm {
-  /// Seven finished rows in float32, padded so that neighbouring warps' lie in different banks.
-  static constexpr int kKeptFloats = kFilterSize * kStripWidth * kStripChannels + 4;
+  /// Seven finished rows in float32, padded so that neighbouring pixels and warps lie in different banks.
+  static constexpr int kKeptPixelFloats = kStripChannels + 4;
+  static constexpr int kKeptFloats = kFilterSize * kStripWidth * kKeptPixelFloats;
 
   Strips strips{};
-  int warps = 0;  // 0 where these kernels are not used
+  int warps = 0;    // 0 where these kernels are not used
+  int workers = 0;  // the blocks that have the same channels
   std::size_t shared_bytes = 0;
   std::size_t most_shared_bytes = 0;
 
   static SlidingNorm plan(const ForwardProblem& problem, const DeviceProperties& device) {
-    if (!problem.shape.has_standard_filter() || problem.x.layout != Layout::nhwc) return {};
-    const std::size_t warp_bytes = sizeof(float) * kKeptFloats +
-                                   size_of(problem.x.dtype) * kRowsInFlight * kWindowWidth * kStripChannels;
+    if (!suits_strips(problem.shape) || problem.x.layout != Layout::nhwc) return {};
+    const std::size_t element_bytes = size_of(problem.x.dtype);
+    const std::size_t warp_bytes =
+        sizeof(float) * kKeptFloats + element_bytes * kRowsInFlight * kStripChannels *
+                                          static_cast<std::size_t>(staged_pixels(kWindowWidth, element_bytes));
     const int most_warps =
         std::min(kResidentStripWarps, static_cast<int>(device.shared_bytes_per_block / warp_bytes));
     const int all_warps = strip_warps(problem.shape);
     const int warps = all_warps <= most_warps ? all_warps : 4;
-    const int places = device.multiprocessors * (most_warps / warps) / ceil_div(all_warps, warps);
-    return {Strips::among(problem.shape, std::max(places, 1)), warps,
+    const int places =
+        std::max(device.multiprocessors * (most_warps / warps) / ceil_div(all_warps, warps), 1);
+    const Strips strips = Strips::among(problem.shape, places);
+    const int count = strips.count(problem.shape);
+    return {strips, warps, ceil_div(count, ceil_div(count, places)),
             warp_bytes * static_cast<std::size_t>(warps), device.shared_bytes_per_block};
   }
 
@@ -102,7 +127,7 @@ struct SlidingGradient {
 
   static SlidingGradient plan(const BackwardProblem& problem, const DeviceProperties& device) {
     const auto is_nhwc = [](const Image& image) { return image.layout == Layout::nhwc; };
-    if (!problem.shape.has_standard_filter() || !is_nhwc(problem.x) || !is_nhwc(problem.grad_y) ||
+    if (!suits_strips(problem.shape) || !is_nhwc(problem.x) || !is_nhwc(problem.grad_y) ||
         !is_nhwc(problem.grad_x))
       return {};
     const int warps = warps_per_role(problem);

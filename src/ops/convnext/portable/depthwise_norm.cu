@@ -11,6 +11,7 @@
 #include "ops/convnext/portable/depthwise_tile.cuh"
 #include "ops/convnext/portable/element_types.cuh"
 #include "ops/convnext/portable/forward_steps.hpp"
+#include "ops/convnext/portable/token_moments.cuh"
 
 namespace nearlight::convnext::gpu {
 namespace {
@@ -81,31 +82,16 @@ __device__ void normalize(const ForwardCall& call, const Tile& tile, Norm norm) 
     T* values = static_cast<T*>(call.scratch.normalized) + static_cast<std::int64_t>(token) * channels;
     const int first = pixel < pixels ? thread_index() % lanes * Octet::kSize : channels;
 
-    // Sums about a value near the mean, so that the variance does not cancel.
-    const Octet sample = pixel < pixels ? load_octet<Cache::l2>(values) : Octet{};
-    const float centre = sum_terms(0, Octet::kSize, 1, [&](int i) { return sample[i]; }) / Octet::kSize;
-    float sum = 0;
-    float squares = 0;
-    for_each_octet(values, first, channels, lanes, [&](const Octet& u, int /*channel*/) {
-#pragma unroll
-      for (int i = 0; i < Octet::kSize; ++i) {
-        sum += u[i] - centre;
-        squares = fmaf(u[i] - centre, u[i] - centre, squares);
-      }
-    });
-    for (int distance = 1; distance < lanes; distance *= 2) {
-      sum += __shfl_xor_sync(0xffffffffU, sum, distance);
-      squares += __shfl_xor_sync(0xffffffffU, squares, distance);
-    }
-    const float offset = sum / static_cast<float>(channels);
-    const float variance = fmaf(-offset, offset, squares / static_cast<float>(channels));
-    const float rstd = rsqrtf(spread_of(norm, channels, centre + offset, variance < 0 ? 0.0F : variance) +
-                              call.problem.norm_eps);
+    TokenMoments moments(pixel < pixels ? load_octet<Cache::l2>(values) : Octet{});
+    for_each_octet(values, first, channels, lanes, [&](const Octet& u, int /*channel*/) { moments.add(u); });
+    moments.join(lanes, channels);
+    const float rstd =
+        rsqrtf(spread_of(norm, channels, moments.mean(), moments.variance()) + call.problem.norm_eps);
     if (first == 0) call.scratch.rstd[token] = rstd;
     for_each_octet(values, first, channels, lanes, [&](Octet u, int channel) {
 #pragma unroll
       for (int i = 0; i < Octet::kSize; ++i)
-        u[i] = (norm == Norm::layer ? u[i] - centre - offset : u[i]) * rstd;
+        u[i] = (norm == Norm::layer ? moments.centred(u[i]) : u[i]) * rstd;
       store_octet(values + channel, u);
     });
   }

@@ -11,12 +11,14 @@ namespace global_response_kernel {
 
 using namespace nearlight::cuda;
 
-constexpr int kThreads = 1024;
+constexpr int kThreads = 512;
 
 __global__ void __launch_bounds__(kThreads) global_response(const __grid_constant__ ForwardCall call) {
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  respond_to_squares<kThreads>(call, block_index());
+  float* response = call.scratch.response + static_cast<std::int64_t>(block_index()) * call.problem.shape.hidden;
+  respond_to_squares<kThreads>(call, block_index(),
+                               [&](int k, const Octet& values) { store_octet(response + k, values); });
 }
 
 }  // namespace global_response_kernel

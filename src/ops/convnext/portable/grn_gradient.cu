@@ -5,6 +5,7 @@
 #include "cuda/ptx/grid_dependency.cuh"
 #include "cuda/reduce.cuh"
 #include "ops/convnext/portable/backward_steps.hpp"
+#include "ops/convnext/portable/response.cuh"
 
 namespace nearlight::convnext::gpu {
 namespace {
@@ -29,21 +30,32 @@ __device__ void sample_step(const BackwardCall& call, int sample) {
   const float m = call.scratch.mean_norm[sample];
 
   float t = 0;
-  for (int k = thread_index(); k < hidden; k += kThreads) {
-    const float n = g[k] / m;
-    const float gamma = problem.parameters.grn_weight[k];
-    const float s = sum_terms<16>(
-        0, rows.count, 1, [&](int part) { return parts[static_cast<std::int64_t>(part) * hidden + k]; });
-    call.scratch.grn_weight.values[first + k] = n * s;
-    q[k] = gamma * s;
-    t += gamma * s / m * n;
-  }
+  for_each_hidden_octet<kThreads>(hidden, [&](int k) {
+    const Octet norms = load_unaligned_octet(g + k);
+    const Octet gamma = load_unaligned_octet(problem.parameters.grn_weight + k);
+    Octet s = sum_octets(parts + k, hidden, rows.count);
+    Octet grad_gamma;
+#pragma unroll
+    for (int i = 0; i < Octet::kSize; ++i) {
+      const float n = norms[i] / m;
+      grad_gamma[i] = n * s[i];
+      s[i] *= gamma[i];
+      t += s[i] / m * n;
+    }
+    store_octet(call.scratch.grn_weight.values + first + k, grad_gamma);
+    store_octet(q + k, s);
+  });
   const float mean_t = sum_over_block<kThreads>(t) / static_cast<float>(hidden);
-  for (int k = thread_index(); k < hidden; k += kThreads)
-    q[k] = problem.activation_factor(q[k], g[k], m, mean_t);
+  for_each_hidden_octet<kThreads>(hidden, [&](int k) {
+    const Octet norms = load_unaligned_octet(g + k);
+    Octet values = load_octet(q + k);
+#pragma unroll
+    for (int i = 0; i < Octet::kSize; ++i) values[i] = problem.activation_factor(values[i], norms[i], m, mean_t);
+    store_octet(q + k, values);
+  });
 }
 
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads)
     grn_gradient(const __grid_constant__ BackwardCall call, const ColumnSum project_bias) {
   if (!sums_projection(call.problem)) ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();

@@ -164,8 +164,10 @@ __device__ void convert_tile(const Conversion& job, int block, SharedStorage& sh
 __device__ void prepare_sample(const BackwardCall& call, int sample) {
   const BackwardProblem& problem = call.problem;
   const std::int64_t first = static_cast<std::int64_t>(sample) * problem.shape.hidden;
-  const float m = compute_response<kThreads>(problem, call.scratch.response + first,
-                                             [&](int k) { return problem.global_norm[first + k]; });
+  float* response = call.scratch.response + first;
+  const float m = compute_response<kThreads>(
+      problem, response, [&](int k) { return load_unaligned_octet(problem.global_norm + first + k); },
+      [&](int k, const Octet& values) { store_octet(response + k, values); });
   if (thread_index() == 0) call.scratch.mean_norm[sample] = m;
   if (thread_index() == 0 && call.scratch.sample_peaks != nullptr) call.scratch.sample_peaks[sample] = 0;
   if (sample == 0 && call.scratch.gain != nullptr) {

@@ -1,44 +1,80 @@
+// GRN's steps for one sample. They stand between large kernels and are bound by latency, so a thread takes
+// eight hidden channels at once.
 #pragma once
 
+#include "cuda/element.cuh"
+#include "cuda/ptx/async_copy.cuh"
 #include "cuda/reduce.cuh"
 
 namespace nearlight::convnext::gpu {
 
-/// Writes a sample's κ and returns its m. Every thread of the block calls it; `norm_of(k)` gives g, and is
-/// called once for each k, and not at all without GRN.
-template <int Threads, class Problem, class Norm>
-__device__ float compute_response(const Problem& problem, float* response, const Norm& norm_of) {
+/// Calls visit(k) for the first hidden channel of each of the thread's octets.
+template <int Threads, class Visit>
+__device__ void for_each_hidden_octet(int hidden, const Visit& visit) {
+#pragma unroll 1
+  for (int k = cuda::thread_index() * cuda::Octet::kSize; k < hidden; k += Threads * cuda::Octet::kSize)
+    visit(k);
+}
+
+/// The sum of the octets at `from` in `count` rows of `width`.
+__device__ inline cuda::Octet sum_octets(const float* from, std::int64_t width, int count) {
+  struct Halves {
+    float4 low, high;
+    __device__ Halves operator+(const Halves& other) const {
+      return {cuda::operator+(low, other.low), cuda::operator+(high, other.high)};
+    }
+  };
+  const auto [low, high] = cuda::sum_loaded<Halves, 8>(0, count, 1, [&](int row) {
+    const auto* halves = reinterpret_cast<const float4*>(from + row * width);
+    return Halves{__ldcg(halves), __ldcg(halves + 1)};
+  });
+  return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+}
+
+/// Calls use(k, κ) for the thread's octets, and returns m. Every thread of the block calls it. `norms_of(k)`
+/// gives g, and is called once for each octet, and not at all without GRN. `scratch` holds K floats.
+template <int Threads, class Problem, class Norms, class Use>
+__device__ float compute_response(const Problem& problem, float* scratch, const Norms& norms_of,
+                                  const Use& use) {
   const int hidden = problem.shape.hidden;
   if (!problem.parameters.has_grn()) {
-    for (int k = cuda::thread_index(); k < hidden; k += Threads) response[k] = 1;
+    for_each_hidden_octet<Threads>(hidden, [&](int k) { use(k, cuda::Octet::ones()); });
     return 1;
   }
   float total = 0;
-  for (int k = cuda::thread_index(); k < hidden; k += Threads) {
-    const float g = norm_of(k);
-    response[k] = g;
-    total += g;
-  }
+  for_each_hidden_octet<Threads>(hidden, [&](int k) {
+    ptx::prefetch_to_l2(problem.parameters.grn_weight + k);
+    const cuda::Octet g = norms_of(k);
+    cuda::store_octet(scratch + k, g);
+#pragma unroll
+    for (const float each : g.values) total += each;
+  });
   const float m = cuda::sum_over_block<Threads>(total) / static_cast<float>(hidden) + problem.grn_eps;
-  for (int k = cuda::thread_index(); k < hidden; k += Threads) {
-    response[k] = fmaf(problem.parameters.grn_weight[k], response[k] / m, 1);
-  }
+  for_each_hidden_octet<Threads>(hidden, [&](int k) {
+    cuda::Octet values = cuda::load_octet(scratch + k);
+    const cuda::Octet gamma = cuda::load_unaligned_octet(problem.parameters.grn_weight + k);
+#pragma unroll
+    for (int i = 0; i < cuda::Octet::kSize; ++i) values[i] = fmaf(gamma[i], values[i] / m, 1);
+    use(k, values);
+  });
   return m;
 }
 
-/// The forward pass's g, from the parts of Σ A², and κ. Thread k % Threads writes channel k.
-template <int Threads, class Call>
-__device__ void respond_to_squares(const Call& call, int sample) {
+/// The same for the forward pass, whose g comes from the parts of Σ A².
+template <int Threads, class Call, class Use>
+__device__ void respond_to_squares(const Call& call, int sample, const Use& use) {
   const std::int64_t hidden = call.problem.shape.hidden;
   const std::int64_t first = sample * hidden;
   const int slices = call.plan.slices.per_sample;
-  compute_response<Threads>(call.problem, call.scratch.response + first, [&](int k) {
-    const float* parts = call.scratch.square_parts + first * slices + k;
-    const float g = sqrtf(cuda::sum_terms(0, slices, 1, [&](int slice) { return parts[slice * hidden]; })) /
-                    call.scratch.square_scales[k];
-    call.scratch.global_norm[first + k] = g;
+  const auto norms_of = [&](int k) {
+    const cuda::Octet scales = cuda::load_octet(call.scratch.square_scales + k);
+    cuda::Octet g = sum_octets(call.scratch.square_parts + first * slices + k, hidden, slices);
+#pragma unroll
+    for (int i = 0; i < cuda::Octet::kSize; ++i)
+      call.scratch.global_norm[first + k + i] = g[i] = sqrtf(g[i]) / scales[i];
     return g;
-  });
+  };
+  compute_response<Threads>(call.problem, call.scratch.response + first, norms_of, use);
 }
 
 }  // namespace nearlight::convnext::gpu

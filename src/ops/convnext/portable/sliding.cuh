@@ -5,6 +5,8 @@
 
 #include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/matrix.cuh"
+#include "cuda/ptx/warpgroup.cuh"
 #include "cuda/reduce.cuh"
 #include "ops/convnext/sliding_plan.hpp"
 
@@ -17,114 +19,184 @@ using Taps = float[kFilterSize][kFilterSize];
 /// With it the compiler keeps a warp's counters and addresses in uniform registers.
 __device__ inline int uniform_warp_index() { return __shfl_sync(0xffffffffU, cuda::warp_index(), 0); }
 
-/// The offset of a pixel's first channel in an NHWC image.
-__device__ inline std::int64_t pixel_offset(const Shape& shape, int sample, int row, int column) {
-  return static_cast<std::int64_t>((sample * shape.height + row) * shape.width + column) * shape.channels;
-}
+/// Which of the warp's channels a lane has. ldmatrix hands them out so.
+__device__ inline int lane_channel() { return cuda::lane_index() % 4 * 8 + cuda::lane_index() / 4; }
 
 /// A row of a warp's channels in shared memory.
 template <class T, int Pixels>
 struct alignas(16) StagedRow {
-  T values[Pixels][kStripChannels];
-
-  /// Starts loading it. Pixels and channels beyond the image read as zero.
-  __device__ void start(const void* image, const Shape& shape, int sample, int row, int left,
-                        int first_channel) {
-    constexpr int kVector = 16 / sizeof(T);
-    constexpr int kLanesPerPixel = kStripChannels / kVector;
-    const int pixel = cuda::lane_index() / kLanesPerPixel;
-    const int channel = cuda::lane_index() % kLanesPerPixel * kVector;
-    const T* from = static_cast<const T*>(image) + pixel_offset(shape, sample, row, left) +
-                    (pixel * shape.channels + first_channel + channel);
-    const int width = first_channel + channel < shape.channels ? shape.width : 0;
-#pragma unroll
-    for (int first = 0; first < Pixels; first += cuda::kWarpSize / kLanesPerPixel) {
-      ptx::copy_async_16(
-          ptx::shared_address(&values[first][0]) + 16 * cuda::lane_index(), from + first * shape.channels,
-          static_cast<unsigned>(left + first + pixel) < static_cast<unsigned>(width), first + pixel < Pixels);
-    }
-  }
+  T values[staged_pixels(Pixels, sizeof(T))][kStripChannels];
 
   __device__ void read(float (&to)[Pixels]) const {
+    if constexpr (cuda::kIsFloat<T>) {
 #pragma unroll
-    for (int i = 0; i < Pixels; ++i) to[i] = static_cast<float>(values[i][cuda::lane_index()]);
+      for (int i = 0; i < Pixels; ++i) to[i] = values[i][lane_channel()];
+    } else {
+      const int lane = cuda::lane_index();
+      const std::uint32_t from = ptx::shared_address(&values[lane / 8 * 2 + lane % 2][lane % 8 / 2 * 8]);
+#pragma unroll
+      for (int first = 0; first < Pixels; first += 8) {
+        std::uint32_t pairs[4];
+        ptx::load_matrices_transposed(pairs, from + first * sizeof(values[0]));
+#pragma unroll
+        for (int i = first; i < min(first + 8, Pixels); ++i) {
+          const float2 pair = cuda::unpack_pair<T>(pairs[i % 8 / 2]);
+          to[i] = i % 2 == 0 ? pair.x : pair.y;
+        }
+      }
+    }
   }
 };
 
-/// Calls start(stage, row) some rows ahead of use(stage, row), for the rows from `first` to before `end`.
-/// `begin()` comes between the first of each, once the warp's earlier copies have landed.
-template <class Stage, class Start, class Begin, class Use>
-__device__ void stream_rows(Stage (&ring)[kRowsInFlight], int first, int end, const Start& start,
-                            const Begin& begin, const Use& use) {
-  constexpr int kAhead = kRowsInFlight - 1;
-  const auto stage = [&](int row) -> Stage& { return ring[row & kAhead]; };
-  const auto fetch = [&](int row) {
-    if (row < end) start(stage(row), row);
-    ptx::commit_copies();
-  };
-#pragma unroll 1
-  for (int row = first; row < first + kAhead; ++row) fetch(row);
-  ptx::wait_for_copies<kAhead>();
-  __syncwarp();
-  begin();
-#pragma unroll 1
-  for (int row = first; row < end; ++row) {
-    ptx::wait_for_copies<kAhead - 1>();
-    __syncwarp();
-    fetch(row + kAhead);
-    use(stage(row), row);
-  }
-  __syncwarp();
-}
-
-/// Starts copying the warp's filters, which lanes could not load side by side.
-__device__ inline void start_filters(float* to, const float* weight, int first_channel, int channels) {
-  const int count = (channels - first_channel) * kFilterTaps;
-#pragma unroll 7
-  for (int i = cuda::lane_index(); i < kStripChannels * kFilterTaps; i += cuda::kWarpSize)
-    ptx::copy_async_4(ptx::shared_address(to + i), weight + first_channel * kFilterTaps + i, i < count);
-  ptx::commit_copies();
-}
-
-/// A convolution on its way down a strip. The rows move up for free, through a multiply-add's destination.
-class SlidingSums {
+/// Where a lane's pieces of 16 bytes of such rows lie in an NHWC image. The warp moves a row in a few passes.
+template <class T, int Pixels>
+class RowPieces {
  public:
-  /// Every result begins as `bias`.
-  __device__ explicit SlidingSums(float bias) : bias_(bias) {
+  static constexpr int kValues = 16 / sizeof(T);
+  static constexpr int kLanesPerPixel = kStripChannels / kValues;
+  static constexpr int kPassPixels = cuda::kWarpSize / kLanesPerPixel;
+  static constexpr int kPasses = ceil_div(Pixels, kPassPixels);
+
+  __device__ RowPieces(const Shape& shape, int sample, int left, int first_channel) : shape_(shape) {
+    const int channel = first_channel + cuda::lane_index() % kLanesPerPixel * kValues;
+    first_ = static_cast<unsigned>(sample * shape.sample_tokens() + left + pixel(0)) * per_pixel() +
+             static_cast<unsigned>(channel) / kValues;
 #pragma unroll
-    for (int i = 0; i < kRows * kStripWidth; ++i) rows_[i / kStripWidth][i % kStripWidth] = bias;
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const bool exists = channel < shape.channels && pixel(pass) < Pixels &&
+                          static_cast<unsigned>(left + pixel(pass)) < static_cast<unsigned>(shape.width);
+      existing_ |= exists ? 1U << pass : 0U;
+    }
+    // Or the compiler would work them out again for every row.
+    ptx::pin(first_);
+    ptx::pin(existing_);
   }
 
-  /// Takes in a row of the input, or one below the image, and finishes the result three rows above it.
-  template <class T>
-  __device__ void take(const StagedRow<T, kWindowWidth>& staged, bool is_in_image, const Taps& taps,
-                       StripRow& finished) {
-    if (!is_in_image) return move_up(finished, [](int /*i*/, int /*s*/, float sum) { return sum; });
-    Window window;
-    staged.read(window);
-    move_up(finished, [&](int i, int s, float sum) {
+  __device__ static int pixel(int pass) { return pass * kPassPixels + cuda::lane_index() / kLanesPerPixel; }
+
+  [[nodiscard]] __device__ bool exists(int pass) const { return (existing_ & 1U << pass) != 0; }
+
+  [[nodiscard]] __device__ unsigned index(int row, int pass) const {
+    return first_ + (static_cast<unsigned>(row) * shape_.width + pass * kPassPixels) * per_pixel();
+  }
+
+  /// Starts loading a row. Pixels and channels beyond the image read as zero.
+  __device__ void start(StagedRow<T, Pixels>& to, const void* image, int row) const {
+    constexpr int kStaged = staged_pixels(Pixels, sizeof(T));
 #pragma unroll
-      for (int j = 0; j < kFilterSize; ++j) sum = fmaf(taps[i][j], window[s + j], sum);
-      return sum;
-    });
+    for (int pass = 0; pass < kPasses; ++pass) {
+      ptx::copy_async_16(ptx::shared_address(to.values[pass * kPassPixels]) + 16 * cuda::lane_index(),
+                         static_cast<const uint4*>(image) + index(row, pass), exists(pass),
+                         (pass + 1) * kPassPixels <= kStaged || pixel(pass) < kStaged);
+    }
   }
 
  private:
-  static constexpr int kRows = kFilterSize - 1;
+  [[nodiscard]] __device__ unsigned per_pixel() const { return static_cast<unsigned>(shape_.channels) / kValues; }
 
-  // add(the filter's row, column, sum)
-  template <class Add>
-  __device__ void move_up(StripRow& finished, const Add& add) {
-#pragma unroll
-    for (int r = 0; r <= kRows; ++r) {
-#pragma unroll
-      for (int s = 0; s < kStripWidth; ++s)
-        (r == 0 ? finished : rows_[r - 1])[s] = add(kRows - r, s, r < kRows ? rows_[r][s] : bias_);
-    }
+  const Shape& shape_;
+  unsigned first_;
+  unsigned existing_ = 0;
+};
+
+/// Calls start(stage, row) some rows before `next` returns that stage.
+template <class Stage, class Start>
+class RowStream {
+ public:
+  /// The warp's earlier copies have landed when it returns.
+  __device__ RowStream(Stage (&ring)[kRowsInFlight], int first_row, const Start& start)
+      : ring_(ring), start_(start) {
+    __syncwarp();
+#pragma unroll 1
+    for (int row = first_row; row < first_row + kAhead; ++row) fetch(row);
+    ptx::wait_for_copies<kAhead>();
+    __syncwarp();
   }
 
-  StripRow rows_[kRows];
-  float bias_;
+  [[nodiscard]] __device__ const Stage& next(int row) const {
+    ptx::wait_for_copies<kAhead - 1>();
+    __syncwarp();
+    fetch(row + kAhead);
+    return ring_[row & kAhead];
+  }
+
+ private:
+  static constexpr int kAhead = kRowsInFlight - 1;
+
+  __device__ void fetch(int row) const {
+    start_(ring_[row & kAhead], row);
+    ptx::commit_copies();
+  }
+
+  Stage (&ring_)[kRowsInFlight];
+  Start start_;
 };
+
+/// Loads the filters through `staging`, since lanes could not load them side by side.
+__device__ inline void load_taps(Taps& taps, float* staging, const float* weight, int first_channel,
+                                 int channels) {
+  constexpr int kCount = kStripChannels * kFilterTaps;
+  const int count = (channels - first_channel) * kFilterTaps;
+  const float* from = weight + first_channel * kFilterTaps;
+  if (reinterpret_cast<std::uintptr_t>(weight) % 16 == 0) {
+#pragma unroll
+    for (int first = 0; first < kCount; first += 4 * cuda::kWarpSize) {
+      const int i = first + 4 * cuda::lane_index();
+      ptx::copy_async_16(ptx::shared_address(staging + i), from + i, i < count, i < kCount);
+    }
+  } else {
+#pragma unroll 1
+    for (int i = cuda::lane_index(); i < kCount; i += cuda::kWarpSize)
+      ptx::copy_async_4(ptx::shared_address(staging + i), from + i, i < count);
+  }
+  ptx::commit_copies();
+  ptx::wait_for_copies<0>();
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < kFilterTaps; ++i)
+    taps[i / kFilterSize][i % kFilterSize] = staging[lane_channel() * kFilterTaps + i];
+  __syncwarp();
+}
+
+/// Convolves a strip. window_of(stage) is the input's row in a stage of `rows`, and use(stage, row, values)
+/// takes a result, with the stage of the row three below it.
+template <class Stream, class WindowOf, class Use>
+__device__ void convolve_strip(const Shape& shape, const Strips::Strip& strip, const Taps& taps,
+                               float bias, const Stream& rows, const WindowOf& window_of, const Use& use) {
+  constexpr int kLast = kFilterSize - 1;
+  // The rows move up for free, through a multiply-add's destination.
+  StripRow sums[kFilterSize];
+#pragma unroll
+  for (int i = 0; i < kFilterSize * kStripWidth; ++i) sums[i / kStripWidth][i % kStripWidth] = bias;
+  int y = strip.first_input_row();
+#pragma unroll 1
+  for (const int end = strip.end_input_row(shape); y < end; ++y) {
+    const auto& stage = rows.next(y);
+    Window window;
+    window_of(stage).read(window);
+#pragma unroll
+    for (int i = 0; i < kFilterSize * kStripWidth; ++i)
+      sums[i / kStripWidth][i % kStripWidth] =
+          i < kLast * kStripWidth ? sums[i / kStripWidth + 1][i % kStripWidth] : bias;
+    // In this order neighbouring multiply-adds share an operand, which spares the register file's ports.
+#pragma unroll
+    for (int w = 0; w < kWindowWidth; ++w) {
+#pragma unroll
+      for (int s = max(w - kLast, 0); s <= min(w, kLast); ++s) {
+#pragma unroll
+        for (int r = 0; r <= kLast; ++r) sums[r][s] = fmaf(taps[kLast - r][w - s], window[w], sums[r][s]);
+      }
+    }
+    if (y - kFilterReach >= strip.top) use(stage, y - kFilterReach, sums[0]);
+  }
+#pragma unroll 1
+  for (; y < strip.bottom + kFilterReach; ++y) {
+    const auto& stage = rows.next(y);
+    if (y - kFilterReach >= strip.top) use(stage, y - kFilterReach, sums[1]);
+#pragma unroll
+    for (int i = kStripWidth; i < kFilterReach * kStripWidth; ++i)
+      sums[i / kStripWidth][i % kStripWidth] = sums[i / kStripWidth + 1][i % kStripWidth];
+  }
+}
 
 }  // namespace nearlight::convnext::gpu

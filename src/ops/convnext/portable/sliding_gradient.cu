@@ -28,7 +28,10 @@ struct Stage {
 
 template <class T, class Residual>
 union WarpStorage {
-  Stage<T, Residual> ring[kRowsInFlight];
+  struct {
+    Stage<T, Residual> ring[kRowsInFlight];
+    float branch[kStripWidth + 1][kStripChannels];  // a finished row of dx, without dy
+  } rows;
   float taps[kWarpTaps + kStripChannels];  // the filters at first, or their gradients and dbd at last
 };
 
@@ -42,58 +45,86 @@ struct Share {
   int step;
 };
 
-template <class T, class Residual>
-__device__ void start_rows(const BackwardCall& call, Stage<T, Residual>& stage, const Strips::Strip& strip,
-                           int first_channel, int y, const Image& other, int other_row) {
-  const Shape& shape = call.problem.shape;
-  if (y >= 0 && y < shape.height)
-    stage.grad_conv.start(call.scratch.grad_conv, shape, strip.sample, y, strip.left - kFilterReach,
-                          first_channel);
-  if (other_row >= strip.top && other_row < strip.bottom)
-    stage.other.start(other.data, shape, strip.sample, other_row, strip.left, first_channel);
+// A strip's rows of du, and those of another image that lie `Below` rows further down.
+template <class T, class Residual, int Below>
+struct StripImages {
+  const BackwardCall& call;
+  const Strips::Strip& strip;
+  const void* other_image;
+  RowPieces<T, kWindowWidth> grad_conv;
+  RowPieces<Residual, kStripWidth> other;
+
+  __device__ StripImages(const BackwardCall& call, const Strips::Strip& strip, int first_channel,
+                         const Image& image)
+      : call(call),
+        strip(strip),
+        other_image(image.data),
+        grad_conv(call.problem.shape, strip.sample, strip.left - kFilterReach, first_channel),
+        other(call.problem.shape, strip.sample, strip.left, first_channel) {}
+
+  __device__ void operator()(Stage<T, Residual>& stage, int y) const {
+    if (static_cast<unsigned>(y) < static_cast<unsigned>(strip.end_input_row(call.problem.shape)))
+      grad_conv.start(stage.grad_conv, call.scratch.grad_conv, y);
+    if (static_cast<unsigned>(y + Below - strip.top) < static_cast<unsigned>(strip.bottom - strip.top))
+      other.start(stage.other, other_image, y + Below);
+  }
+};
+
+// The branch passes through shared memory, so that a lane stores 16 bytes at a time.
+template <class Residual>
+__device__ void store_row(Residual* image, const RowPieces<Residual, kStripWidth>& pieces, int row,
+                          const StagedRow<Residual, kStripWidth>& grad_y, const StripRow& values,
+                          float (&branch)[kStripWidth + 1][kStripChannels]) {
+  using Pieces = RowPieces<Residual, kStripWidth>;
+#pragma unroll
+  for (int s = 0; s < kStripWidth; ++s) branch[s][lane_channel()] = values[s];
+  __syncwarp();
+#pragma unroll
+  for (int pass = 0; pass < Pieces::kPasses; ++pass) {
+    if (!pieces.exists(pass)) continue;
+    const int at = (pass * kWarpSize + lane_index()) * Pieces::kValues;
+    const auto* shortcut = reinterpret_cast<const Residual*>(&grad_y) + at;
+    const auto* own = reinterpret_cast<const float*>(&branch) + at;
+    Residual* to = image + static_cast<std::size_t>(pieces.index(row, pass)) * Pieces::kValues;
+    if constexpr (kIsFloat<Residual>) {
+      *reinterpret_cast<float4*>(to) =
+          *reinterpret_cast<const float4*>(shortcut) + *reinterpret_cast<const float4*>(own);
+    } else {
+      Octet sums = load_octet(shortcut);
+      const Octet more = load_octet(own);
+#pragma unroll
+      for (int i = 0; i < Octet::kSize; ++i) sums[i] += more[i];
+      store_octet(to, sums);
+    }
+  }
 }
 
 template <class T, class Residual>
 __device__ void input_gradient(const BackwardCall& call, const Share& share, WarpStorage<T, Residual>& own) {
   const BackwardProblem& problem = call.problem;
   const Shape& shape = problem.shape;
-  start_filters(own.taps, problem.parameters.dwconv_weight, share.first_channel, shape.channels);
+  Taps taps;
+  load_taps(taps, own.taps, problem.parameters.dwconv_weight, share.first_channel, shape.channels);
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
   const float gain = load_or_one(call.scratch.gain);
-  ptx::wait_for_copies<0>();
-  __syncwarp();
   Taps flipped;
 #pragma unroll
   for (int i = 0; i < kFilterTaps; ++i)
-    flipped[i / kFilterSize][i % kFilterSize] = gain * own.taps[(lane_index() + 1) * kFilterTaps - 1 - i];
-  __syncwarp();
+    flipped[kFilterSize - 1 - i / kFilterSize][kFilterSize - 1 - i % kFilterSize] =
+        gain * taps[i / kFilterSize][i % kFilterSize];
 
   const Strips& strips = call.plan.sliding.strips;
 #pragma unroll 1
   for (int index = share.first_strip; index < strips.count(shape); index += share.step) {
     const Strips::Strip strip = strips.at(shape, index);
-    SlidingSums sums(0);
-    stream_rows(
-        own.ring, max(strip.top - kFilterReach, 0), strip.bottom + kFilterReach,
-        [&](auto& stage, int y) {
-          start_rows(call, stage, strip, share.first_channel, y, problem.grad_y, y - kFilterReach);
-        },
-        [] {},
-        [&](const auto& stage, int y) {
-          StripRow branch;
-          sums.take(stage.grad_conv, y < shape.height, flipped, branch);
-          const int channel = share.first_channel + lane_index();
-          if (y - kFilterReach < strip.top || channel >= shape.channels) return;
-          StripRow grad_y;
-          stage.other.read(grad_y);
-          Residual* to = static_cast<Residual*>(problem.grad_x.data) +
-                         pixel_offset(shape, strip.sample, y - kFilterReach, strip.left) + channel;
-#pragma unroll
-          for (int s = 0; s < kStripWidth; ++s) {
-            if (s == shape.width - strip.left) break;
-            to[static_cast<unsigned>(s * shape.channels)] = static_cast<Residual>(grad_y[s] + branch[s]);
-          }
+    const StripImages<T, Residual, -kFilterReach> images(call, strip, share.first_channel, problem.grad_y);
+    convolve_strip(
+        shape, strip, flipped, 0.0F, RowStream(own.rows.ring, strip.first_input_row(), images),
+        [](const auto& stage) -> const auto& { return stage.grad_conv; },
+        [&](const auto& stage, int row, const StripRow& values) {
+          store_row(static_cast<Residual*>(problem.grad_x.data), images.other, row, stage.other, values,
+                    own.rows.branch);
         });
   }
 }
@@ -139,19 +170,25 @@ class FilterSums {
 
   __device__ void take(const Window& grad_conv) {
     constexpr int kLast = kFilterSize - 1;
+    Taps moved;
 #pragma unroll
-    for (int j = 0; j < kFilterSize; ++j) {
-      float moved[kFilterSize];
+    for (int i = 0; i < kFilterTaps; ++i)
+      moved[(i / kFilterSize + 1) % kFilterSize][i % kFilterSize] = sums_[i / kFilterSize][i % kFilterSize];
+    // In this order neighbouring multiply-adds share an operand, which spares the register file's ports.
 #pragma unroll
-      for (int p = kLast; p >= 0; --p) {
-        moved[p] = sums_[p][j];
+    for (int w = 0; w < kWindowWidth; ++w) {
 #pragma unroll
-        for (int s = 0; s < kStripWidth; ++s)
-          moved[p] = fmaf(inputs_[p][s], grad_conv[s + kLast - j], moved[p]);
+      for (int s = max(w - kLast, 0); s <= min(w, kLast); ++s) {
+#pragma unroll
+        for (int p = kLast; p >= 0; --p) {
+          float& sum = moved[(p + 1) % kFilterSize][s + kLast - w];
+          sum = fmaf(inputs_[p][s], grad_conv[w], sum);
+        }
       }
-#pragma unroll
-      for (int p = 0; p < kFilterSize; ++p) sums_[(p + 1) % kFilterSize][j] = moved[p];
     }
+#pragma unroll
+    for (int i = 0; i < kFilterTaps; ++i)
+      sums_[i / kFilterSize][i % kFilterSize] = moved[i / kFilterSize][i % kFilterSize];
     turns_ = turns_ == kLast ? 0 : turns_ + 1;
   }
 
@@ -181,25 +218,27 @@ __device__ void filter_gradient(const BackwardCall& call, const Share& share, Wa
 #pragma unroll 1
   for (int index = share.first_strip; index < strips.count(shape); index += share.step) {
     const Strips::Strip strip = strips.at(shape, index);
-    stream_rows(
-        own.ring, strip.top - kFilterReach, min(strip.bottom + kFilterReach, shape.height),
-        [&](auto& stage, int y) {
-          start_rows(call, stage, strip, share.first_channel, y, call.problem.x, y + kFilterReach);
-        },
-        [&] { sums.clear_inputs(); },
-        [&](const auto& stage, int y) {
-          sums.keep_input(kFilterSize - 1 + min(y, 0), stage.other, y + kFilterReach < strip.bottom);
-          if (y < 0) return;
-          Window window;
-          stage.grad_conv.read(window);
-          if (y >= strip.top && y < strip.bottom)
-            bias +=
-                sum_terms<kStripWidth>(0, kStripWidth, 1, [&](int s) { return window[s + kFilterReach]; });
-          sums.take(window);
-        });
+    const RowStream rows(
+        own.rows.ring, strip.top - kFilterReach,
+        StripImages<T, Residual, kFilterReach>(call, strip, share.first_channel, call.problem.x));
+    sums.clear_inputs();
+#pragma unroll 1
+    for (int y = strip.top - kFilterReach; y < strip.end_input_row(shape); ++y) {
+      const Stage<T, Residual>& stage = rows.next(y);
+      sums.keep_input(kFilterSize - 1 + min(y, 0), stage.other, y + kFilterReach < strip.bottom);
+      if (y < 0) continue;
+      Window window;
+      stage.grad_conv.read(window);
+      float row_sum = window[kFilterReach];
+#pragma unroll
+      for (int s = 1; s < kStripWidth; ++s) row_sum += window[s + kFilterReach];
+      bias = fmaf(row_sum, y >= strip.top && y < strip.bottom ? 1.0F : 0.0F, bias);
+      sums.take(window);
+    }
   }
-  sums.store(own.taps + lane_index() * kFilterTaps);
-  own.taps[kWarpTaps + lane_index()] = bias;
+  __syncwarp();
+  sums.store(own.taps + lane_channel() * kFilterTaps);
+  own.taps[kWarpTaps + lane_channel()] = bias;
 }
 
 template <class T, class Residual>

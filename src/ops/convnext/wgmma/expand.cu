@@ -54,11 +54,20 @@ struct Epilogue {
 
   __device__ void finish(const HiddenTile& tile, int half, const Rows& rows, HalfSums& values) const {
     const ForwardProblem& problem = call.problem;
-    // Beyond the sample Z stays zero, and so does A.
-    const int tokens = problem.shape.sample_tokens() - tile.first_token - lane_index() % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < kPieceTokens / 2; ++i) {
-      if (i / 4 * 8 + i % 2 < tokens) values[i] += rows.bias[i / 2 % 2];
+    for (int i = 0; i < kPieceTokens / 2; ++i) values[i] += rows.bias[i / 2 % 2];
+    // Beyond the sample Z is zero, and so is A. Mostly that is within the last octet.
+    const int tokens = problem.shape.sample_tokens() - tile.first_token;
+    const auto clear = [&](int first_octet, int end_octet) {
+#pragma unroll
+      for (int i = 4 * first_octet; i < 4 * end_octet; ++i) {
+        if (i / 4 * 8 + i % 2 >= tokens - lane_index() % 4 * 2) values[i] = 0;
+      }
+    };
+    clear(kPieceOctets - 1, kPieceOctets);
+    if (tokens < kPieceTokens - 8) {
+      clear(0, kPieceOctets - 1);
+      ptx::pin(values);  // so that it stays a branch
     }
     if (problem.expanded != nullptr) store(values, maps.expanded, tile.corner(half));
     if (!problem.parameters.has_grn() && !call.stores_activated) return;

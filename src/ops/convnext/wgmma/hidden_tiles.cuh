@@ -165,8 +165,9 @@ class HiddenProduct {
 
       // Rolled, since one half's code already fills the instruction cache.
 #pragma unroll 1
-      for (int half = 0; half < 2 && tile.corner(half).x < shape.hidden; ++half) {
+      for (int half = 0;; ++half) {
         epilogue.finish(tile, half, rows[0], sums[0]);
+        if (half == 1 || tile.corner(1).x >= shape.hidden) break;
         rows[0] = rows[1];
 #pragma unroll
         for (int i = 0; i < kPieceTokens / 2; ++i) sums[0][i] = sums[1][i];

@@ -56,8 +56,13 @@ __device__ void add_panel(float (&sums)[Columns / 2], Step (&operands)[kPanelSte
   ptx::wait_for_products<0>(sums);
 }
 
+__device__ void wait_for_staging() {
+  if (lane_index() == 0) ptx::wait_for_stores_to_read();
+  __syncwarp();
+}
+
 template <class T, int Columns>
-__device__ void take_tile(const BackwardCall& call, bool with_norm, SharedStorage<Columns>& shared,
+__device__ void take_tile(const BackwardCall& call, const CUtensorMap& result, bool with_norm, SharedStorage<Columns>& shared, int3 corner,
                           const typename Tiles<Columns>::Tokens (&images)[kImages], const TokenRows& place,
                           typename Tiles<Columns>::StageRing& ring,
                           const float (&vectors)[kVectors][kNarrowHidden]) {
@@ -73,11 +78,18 @@ __device__ void take_tile(const BackwardCall& call, bool with_norm, SharedStorag
                           {rows_left > 0 ? 1.0F : 0.0F, rows_left > 8 ? 1.0F : 0.0F});
     ring.release();
     if (!call.problem.wants_parameters()) continue;
-    store_rows(WarpRows<T, kPanelColumns>(grad_expanded, staging),
-               {place.first_token, place.end_token, k, hidden}, call.scratch.grad_expanded.data);
+    wait_for_staging();
+#pragma unroll
+    for (int step = 0; step < kPanelSteps; ++step) staging.store(grad_expanded[step], step);
+    ptx::publish_operands();
+    __syncwarp();
+    if (lane_index() == 0)
+      ptx::store_box(&result, {k, corner.y + warp_in_group() * kWarpRows, corner.z}, staging.address());
+    __syncwarp();
     float2& total = shared.bias_sums[warp_index()][k / kPanelColumns][lane_index()];
     total = total + float2{scatter_sums<4>(column_sums[0]), scatter_sums<4>(column_sums[1])};
   }
+  wait_for_staging();
   const auto rows = WarpRows<T, Columns>::of(sums, staging);
   if (with_norm) {
     store_norm_gradient(call, rows, place, [](TokenSums& /*whole_already*/) {});
@@ -89,7 +101,7 @@ __device__ void take_tile(const BackwardCall& call, bool with_norm, SharedStorag
 template <class T, int Columns>
 __global__ void __launch_bounds__(Roles<kGroups>::kThreads, 1)
     narrow_gradient(const __grid_constant__ BackwardCall call,
-                    const __grid_constant__ typename Tiles<Columns>::Maps maps, bool with_norm) {
+                    const __grid_constant__ typename Tiles<Columns>::Maps maps, const __grid_constant__ CUtensorMap grad_expanded, bool with_norm) {
   auto& shared = aligned_storage<SharedStorage<Columns>>();
   const Shape& shape = call.problem.shape;
   if (warp_index() < kNarrowGradientWarps) {
@@ -102,8 +114,8 @@ __global__ void __launch_bounds__(Roles<kGroups>::kThreads, 1)
         return (vector == kResponse ? call.scratch.response
                                     : call.scratch.activation_factor)[sample * shape.hidden + k];
       },
-      [&](const auto& images, const TokenRows& place, auto& ring, const auto& vectors) {
-        take_tile<T>(call, with_norm, shared, images, place, ring, vectors);
+      [&](const auto& images, int3 corner, const TokenRows& place, auto& ring, const auto& vectors) {
+        take_tile<T>(call, grad_expanded, with_norm, shared, corner, images, place, ring, vectors);
       },
       [&] {
         float* part = call.scratch.sliced_expand_bias.values +
@@ -130,7 +142,7 @@ void launch_narrow_gradient(const BackwardCall& call, StreamView stream) {
                                   Own::by_channel(call.scratch.expand_weight_t)};
     launch<narrow_gradient<T, Columns>>(
         Roles<kGroups>::launch<SharedStorage<Columns>>("narrow_gradient", stream, call.runs.blocks, 1), call, maps,
-        fuses_norm(problem));
+        map_by_sample(problem, call.scratch.grad_expanded.data, problem.shape.hidden, kWarpRows), fuses_norm(problem));
   });
 }
 

@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(Roles<kGroups>::kThreads, 1)
         if (vector == kBias) return call.scratch.expand.bias[k];
         return call.problem.parameters.has_grn() ? call.scratch.response[sample * shape.hidden + k] : 1.0F;
       },
-      [&](const auto& images, const TokenRows& place, auto& ring, const auto& vectors) {
+      [&](const auto& images, int3 /*corner*/, const TokenRows& place, auto& ring, const auto& vectors) {
         prefetch_residual(call, place, Columns);
         float sums[Columns / 2] = {};
 #pragma unroll 1

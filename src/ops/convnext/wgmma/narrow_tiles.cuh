@@ -51,7 +51,7 @@ class NarrowTiles {
   static CUtensorMap by_hidden(const OperandMatrix& weight) { return map_of(weight, kPanelColumns); }
   static CUtensorMap by_channel(const OperandMatrix& weight) { return map_of(weight, Columns); }
 
-  /// A warpgroup calls take(images, their place, the ring, vectors) for each of its tiles, and then end().
+  /// A warpgroup calls take(images, their corner and place, the ring, vectors) for each of its tiles, and then end().
   /// element(vector, sample, k) gives the vectors.
   template <class Element, class Take, class End>
   __device__ static void run(const Shape& shape, const NarrowRuns& runs, const Maps& maps, Storage& shared,
@@ -71,7 +71,7 @@ class NarrowTiles {
                    Tokens images[Images];
                    load_images(images, ring, group);
                    const int first_token = sample * shape.sample_tokens() + corner.y;
-                   take(images,
+                   take(images, corner,
                         TokenRows{first_token, corner.z == sample ? (sample + 1) * shape.sample_tokens() : 0,
                                   0, shape.channels},
                         ring, shared.vectors[group]);

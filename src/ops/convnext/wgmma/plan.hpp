@@ -31,6 +31,13 @@ int tile_channels(const Shape& shape);
 
 inline int channel_tiles_of(const Shape& shape) { return ceil_div(shape.channels, tile_channels(shape)); }
 
+/// With fewer, most multiprocessors idle, and cuBLASLt's small tiles win. Whether Z is saved must not depend
+/// on the batch, so narrow blocks always count.
+inline bool has_enough_tiles(const Shape& shape) {
+  constexpr int kFewestTiles = 64;
+  return is_narrow(shape) || ceil_div(shape.tokens(), kWideTokens) > (kFewestTiles - 1) / channel_tiles_of(shape);
+}
+
 NEARLIGHT_HOST_DEVICE inline int hidden_tiles(const Shape& shape) {
   return ceil_div(shape.hidden, kHiddenTile);
 }

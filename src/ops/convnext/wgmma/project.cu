@@ -9,7 +9,7 @@ namespace {
 namespace project_kernels {
 
 using Block = Roles<2>;
-constexpr int kResponseThreads = 1024;
+constexpr int kResponseThreads = 512;
 
 // A block takes a sample.
 template <class T>
@@ -17,14 +17,17 @@ __global__ void __launch_bounds__(kResponseThreads)
     response_offsets(const __grid_constant__ ForwardCall call) {
   const int hidden = call.problem.shape.hidden;
   const int padded = round_up(hidden, kPanelColumns);
-  const std::int64_t sample = block_index();
+  T* offsets = static_cast<T*>(call.response_offsets) + static_cast<std::int64_t>(block_index()) * padded;
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  gpu::respond_to_squares<kResponseThreads>(call, block_index());
-  for (int k = thread_index(); k < padded; k += kResponseThreads) {
-    static_cast<T*>(call.response_offsets)[sample * padded + offset_place(k)] =
-        static_cast<T>(k < hidden ? call.scratch.response[sample * hidden + k] - 1 : 0.0F);
-  }
+  const auto store = [&](int k, const Octet& response) {
+#pragma unroll
+    for (int i = 0; i < Octet::kSize; i += 2)
+      *reinterpret_cast<std::uint32_t*>(offsets + offset_place(k + i)) =
+          pack_pair<T>(response[i] - 1, response[i + 1] - 1);
+  };
+  gpu::respond_to_squares<kResponseThreads>(call, block_index(), store);
+  if (const int k = hidden + thread_index() * Octet::kSize; k < padded) store(k, Octet::ones());
 }
 
 template <int Columns>

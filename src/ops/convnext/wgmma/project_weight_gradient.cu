@@ -5,6 +5,7 @@
 // D[k] = Σ_c W2[c, k] S[k, c], and the slice's part of s is the growth of D over κ. That loses what is small
 // beside the sum so far, so a block takes its slices from the smallest to the largest.
 
+#include "cuda/ptx/thread.cuh"
 #include "ops/convnext/wgmma/common.cuh"
 
 namespace nearlight::convnext::wgmma {
@@ -14,8 +15,8 @@ namespace project_weight_gradient_kernel {
 using Block = Roles<2>;
 using Chunk = Panel<kGroupTokens>;
 
-// κ is held this far from zero, which changes dW2 less than rounding A·κ does.
-constexpr float kLeastResponse = 1.0F / 512;
+// κ − 1 is rounded, and this is as near to zero as κ then comes in bfloat16 without being it.
+constexpr float kLeastResponse = 1.0F / 256;
 
 struct Maps {
   CUtensorMap source;  // Z or x̂
@@ -29,15 +30,19 @@ struct Stage {
 
   Chunk source[kIsNarrow ? kPanels : 2];
   Chunk grad_branch[kPanels];
-  float response[kHiddenTile];
 };
 
 template <int Columns>
 struct SharedStorage {
+  // Beside the widest sums, registers hold only half of a thread's W2.
+  static constexpr int kWeightVectors = Columns == 256 ? 8 : 0;
+
   Stages<Stage<Columns>, Columns == 256 ? 4 : Columns == 192 ? 5 : 6> ring;
-  unsigned sizes[kMostSlicesPerSplit];
-  int order[kMostSlicesPerSplit];
-  int tokens[kMostSlicesPerSplit];  // of the slices in that order
+  union {
+    unsigned sizes[kMostSlicesPerSplit];
+    uint4 weights[std::max(kWeightVectors, 1)][Block::kWarps * kWarpSize];
+  };
+  std::uint16_t order[kMostSlicesPerSplit];
 };
 
 struct Share {
@@ -45,6 +50,7 @@ struct Share {
   int channel_tile;
   int channel_tiles;
   int split;
+  int first_slice;
   int slices;
 
   __device__ Share(const BackwardCall& call, int columns)
@@ -53,17 +59,17 @@ struct Share {
     const int rest = block_index() / hidden_tiles(call.problem.shape);
     channel_tile = rest % channel_tiles;
     split = rest / channel_tiles;
-    slices = min(call.splits.slices_per_split, call.problem.shape.batch * call.splits.slices.per_sample -
-                                                   split * call.splits.slices_per_split);
+    first_slice = split * call.splits.slices_per_split;
+    slices = min(call.splits.slices_per_split,
+                 call.problem.shape.batch * call.splits.slices.per_sample - first_slice);
   }
 };
 
 // A sample's product grows with its largest |G| and with m. The bits of such a size order it, with NaN last.
 template <int Columns>
 __device__ void sort_slices(const BackwardCall& call, const Share& share, SharedStorage<Columns>& shared) {
-  const int first = share.split * call.splits.slices_per_split;
   for (int i = thread_index(); i < share.slices; i += Block::kThreads) {
-    const int sample = (first + i) / call.splits.slices.per_sample;
+    const int sample = (share.first_slice + i) / call.splits.slices.per_sample;
     shared.sizes[i] = call.problem.parameters.has_grn()
                           ? __float_as_uint(__uint_as_float(call.scratch.sample_peaks[sample]) *
                                             call.scratch.mean_norm[sample])
@@ -74,9 +80,7 @@ __device__ void sort_slices(const BackwardCall& call, const Share& share, Shared
     int rank = 0;
     for (int j = 0; j < share.slices; ++j)
       rank += shared.sizes[j] < shared.sizes[i] || (shared.sizes[j] == shared.sizes[i] && j < i) ? 1 : 0;
-    const SampleSlices::Slice slice = call.splits.slices.at(call.problem.shape, first + i);
-    shared.order[rank] = first + i;
-    shared.tokens[rank] = slice.end_token - slice.first_token;
+    shared.order[rank] = static_cast<std::uint16_t>(i);
   }
   __syncthreads();
 }
@@ -85,19 +89,13 @@ template <int Columns>
 __device__ void feed(const BackwardCall& call, const Maps& maps, const Share& share,
                      SharedStorage<Columns>& shared) {
   const Shape& shape = call.problem.shape;
-  const std::uint32_t response_bytes = min(kHiddenTile, shape.hidden - share.first_hidden) * sizeof(float);
   Ring ring(shared.ring);
 #pragma unroll 1
   for (int i = 0; i < share.slices; ++i) {
-    const SampleSlices::Slice slice = call.splits.slices.at(shape, shared.order[i]);
+    const SampleSlices::Slice slice = call.splits.slices.at(shape, share.first_slice + shared.order[i]);
 #pragma unroll 1
     for (int token = slice.first_token; token < slice.end_token; token += kGroupTokens, ring.advance()) {
-      const Stage<Columns>& stage =
-          ring.claim(sizeof(stage.source) + sizeof(stage.grad_branch) + response_bytes);
-      ptx::copy_run(
-          ptx::shared_address(stage.response),
-          call.scratch.response + static_cast<std::int64_t>(slice.sample) * shape.hidden + share.first_hidden,
-          response_bytes, ring.counter());
+      const Stage<Columns>& stage = ring.claim(sizeof(Stage<Columns>));
       const auto load = [&](const auto& panels, const CUtensorMap& map, int first_column, bool is_shared) {
 #pragma unroll 1
         for (const Chunk& panel : panels) {
@@ -114,46 +112,88 @@ __device__ void feed(const BackwardCall& call, const Maps& maps, const Share& sh
   }
 }
 
-// A warpgroup's 64 hidden channels of S.
+// A warpgroup's 64 hidden channels of S. It computes a chunk's GELU while the product of the one before runs.
 template <class T, int Columns>
 class RunningSum {
+  using Storage = SharedStorage<Columns>;
   static constexpr bool kIsNarrow = Stage<Columns>::kIsNarrow;
+  static constexpr int kHeldWeights = Columns / 4 - 4 * Storage::kWeightVectors;
 
  public:
-  __device__ RunningSum(const BackwardCall& call, const Share& share, int group)
-      : call_(call), share_(share), group_(group) {
+  __device__ RunningSum(const BackwardCall& call, const Share& share, Storage& shared, int group)
+      : call_(call), share_(share), shared_(shared), group_(group) {
     const Shape& shape = call.problem.shape;
-#pragma unroll
-    for (int i = 0; i < Columns / 4; ++i) {
-      const int k = clamped_hidden(i % 2);
+    const auto weight = [&](int i) {
       const int c = channel(i / 2);
-      weights_[i] = c < shape.channels
-                        ? *reinterpret_cast<const std::uint32_t*>(call.scratch.project_weight_t.at(0, k, c))
-                        : 0;
+      const auto* pair = call.scratch.project_weight_t.at(0, clamped_hidden(i % 2), c);
+      return c < shape.channels ? *reinterpret_cast<const std::uint32_t*>(pair) : 0;
+    };
+#pragma unroll
+    for (int i = 0; i < kHeldWeights; ++i) {
+      weights_[i] = weight(i);
       if constexpr (kIsNarrow) {
+        const int k = clamped_hidden(i % 2);
+        const int c = channel(i / 2);
         const std::uint16_t* folded = call.scratch.expand_weight_t.at(0, c, k);
         folded_[i / 4][i % 4] =
             c < shape.channels ? folded[0] | static_cast<std::uint32_t>(folded[shape.hidden]) << 16U : 0;
         bias_[i % 2] = call.scratch.folded_expand_bias[k];
       }
     }
+#pragma unroll
+    for (int i = kHeldWeights; i < Columns / 4; i += 4)
+      shared.weights[(i - kHeldWeights) / 4][thread_index()] = {weight(i), weight(i + 1), weight(i + 2),
+                                                                weight(i + 3)};
   }
 
-  __device__ void run(SharedStorage<Columns>& shared) {
-    Ring ring(shared.ring);
+  __device__ void run() {
+    Ring ring(shared_.ring);
+    Slice slice = slice_at(0);
+    std::uint32_t offsets[] = {offsets_of(slice.response[0]), offsets_of(slice.response[1])};
+    start_activating(ring.wait());
+    finish_activating<0>(ring.stage(), slice.tokens);
 #pragma unroll 1
-    for (int i = 0; i < share_.slices; ++i) {
+    for (int i = 1; i <= share_.slices; ++i) {
+      const Slice next = slice_at(min(i, share_.slices - 1));
 #pragma unroll 1
-      for (int left = shared.tokens[i]; left > 0; left -= kGroupTokens, ring.advance()) {
-        add_chunk(ring.wait(), left);
-        ring.release();
+      for (int left = slice.tokens; left > 0; left -= kGroupTokens) {
+        const Ring own = ring;
+        // The last chunk is activated a second time, which spares a branch.
+        if (left > kGroupTokens || i < share_.slices) ring.advance();
+        Step operands[kPanelSteps];
+#pragma unroll
+        for (int j = 0; j < 4 * kPanelSteps; ++j) {
+          const std::uint32_t pair = activated_[j / 4][j % 4];
+          operands[j / 4][j % 4] = ptx::multiply_add_pairs<T>(pair, offsets[j % 2], pair);
+        }
+        if constexpr (kIsNarrow) start_activating(ring.wait());
+        start_chunk(operands, own.stage(), left);
+        finish_activating<1>(kIsNarrow ? ring.stage() : ring.wait(),
+                             left > kGroupTokens ? left - kGroupTokens : next.tokens);
+        if constexpr (kIsNarrow) {
+          // ptxas would wait for the product before GELU, but moves nothing across this branch.
+#pragma unroll
+          for (int j = 0; j < 4 * kPanelSteps; ++j) ptx::pin(activated_[j / 4][j % 4]);
+          static_cast<void>(own.wait());
+        }
+        ptx::wait_for_products<0>(sums_);
+        own.release();
       }
-      if (call_.problem.parameters.has_grn()) store_s(shared.order[i]);
+      if (call_.problem.parameters.has_grn()) store_s(slice.index, offsets);
+      slice = next;
+#pragma unroll
+      for (int row = 0; row < 2; ++row) offsets[row] = offsets_of(next.response[row]);
     }
     if (call_.problem.wants_parameters()) store_sum();
   }
 
  private:
+  struct Slice {
+    int index;
+    int tokens;
+    float response[2];
+  };
+
   [[nodiscard]] __device__ int hidden(int row) const {
     return share_.first_hidden + group_ * kProductRows + product_row() + 8 * row;
   }
@@ -164,78 +204,82 @@ class RunningSum {
     return share_.channel_tile * Columns + 8 * octet + lane_index() % 4 * 2;
   }
 
-  // Beyond K it is garbage, in rows that are never stored.
-  __device__ void load_response(const Stage<Columns>& stage) {
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const float response = stage.response[hidden(row) - share_.first_hidden];
-      response_[row] = fabsf(response) < kLeastResponse ? copysignf(kLeastResponse, response) : response;
-    }
+  [[nodiscard]] __device__ Slice slice_at(int rank) const {
+    const int index = share_.first_slice + __shfl_sync(0xffffffffU, shared_.order[rank], 0);
+    const SampleSlices::Slice slice = call_.splits.slices.at(call_.problem.shape, index);
+    const float* response =
+        call_.scratch.response + static_cast<std::int64_t>(slice.sample) * call_.problem.shape.hidden;
+    return {index,
+            slice.end_token - slice.first_token,
+            {response[clamped_hidden(0)], response[clamped_hidden(1)]}};
   }
 
-  [[nodiscard]] __device__ std::uint32_t respond(float first, float second, int row) const {
-    return pack_pair<T>(activate<T>(first).value * response_[row],
-                        activate<T>(second).value * response_[row]);
-  }
-
-  template <int Steps>
-  __device__ void add_loaded(const Stage<Columns>& stage, int first_step) {
-    Step operands[Steps];
-#pragma unroll
-    for (int step = 0; step < Steps; ++step)
-      stage.source[group_].template load<kDown>(operands[step], first_step + step);
-#pragma unroll
-    for (int step = 0; step < Steps; ++step) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float2 z = unpack_pair<T>(operands[step][i]);
-        operands[step][i] = respond(z.x, z.y, i % 2);
-      }
-      start_step<T, kDown>(sums_, operands[step],
-                           stage.grad_branch[0].template operand<kDown>(first_step + step));
-    }
-    ptx::wait_for_products<0>(sums_);
-  }
-
-  __device__ void add_recomputed(const Stage<Columns>& stage) {
-    float z[kGroupTokens / 2];
-    start_product<T, kAlong>(z, folded_, [&](int step) {
-      return stage.source[step / kPanelSteps].template operand<kAlong>(step % kPanelSteps);
-    });
-    ptx::wait_for_products<0>(z);
-    Step operands[kPanelSteps];
-#pragma unroll
-    for (int step = 0; step < kPanelSteps; ++step) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        operands[step][i] =
-            respond(z[8 * step + 2 * i] + bias_[i % 2], z[8 * step + 2 * i + 1] + bias_[i % 2], i % 2);
-      start_step<T, kDown>(sums_, operands[step], stage.grad_branch[0].template operand<kDown>(step));
-    }
-    ptx::wait_for_products<0>(sums_);
+  // κ − 1, twice.
+  __device__ static std::uint32_t offsets_of(float response) {
+    const float offset = (fabsf(response) < kLeastResponse ? kLeastResponse : response) - 1;
+    return pack_pair<T>(offset, offset);
   }
 
   // Beyond the sample G is zero, so skipping those steps only saves time.
-  __device__ void add_chunk(const Stage<Columns>& stage, int tokens) {
-    load_response(stage);
+  __device__ static bool has_all_steps(int tokens) { return kIsNarrow || tokens > kStepDepth; }
+
+  __device__ void start_chunk(const Step (&operands)[kPanelSteps], const Stage<Columns>& stage, int tokens) {
+    const auto start = [&](int steps) {
+      ptx::begin_products();
+#pragma unroll
+      for (int step = 0; step < steps; ++step)
+        ptx::multiply<T, kDown>(sums_, operands[step], stage.grad_branch[0].template operand<kDown>(step), true);
+      ptx::commit_products();
+    };
+    has_all_steps(tokens) ? start(kPanelSteps) : start(1);
+  }
+
+  __device__ void start_activating(const Stage<Columns>& stage) {
     if constexpr (kIsNarrow) {
-      add_recomputed(stage);
-    } else if (tokens > kGroupTokens - kStepDepth) {
-      add_loaded<kPanelSteps>(stage, 0);
-    } else {
-#pragma unroll 1
-      for (int step = 0; step * kStepDepth < tokens; ++step) add_loaded<1>(stage, step);
+      start_product<T, kAlong>(expanded_, folded_, [&](int step) {
+        return stage.source[step / kPanelSteps].template operand<kAlong>(step % kPanelSteps);
+      });
     }
   }
 
-  __device__ void store_s(std::int64_t slice) {
-    float terms[4] = {};
+  // `Later` products have started since.
+  template <int Later>
+  __device__ void finish_activating(const Stage<Columns>& stage, int tokens) {
+    if constexpr (kIsNarrow) ptx::wait_for_products<Later>(expanded_);
+    const auto activate_steps = [&](int steps) {
 #pragma unroll
-    for (int i = 0; i < Columns / 4; ++i) {
+      for (int step = 0; step < steps && !kIsNarrow; ++step)
+        stage.source[group_].template load<kDown>(activated_[step], step);
+#pragma unroll
+      for (int j = 0; j < 4 * steps; ++j) {
+        std::uint32_t& pair = activated_[j / 4][j % 4];
+        const float2 z = kIsNarrow ? float2{expanded_[2 * j] + bias_[j % 2], expanded_[2 * j + 1] + bias_[j % 2]}
+                                   : unpack_pair<T>(pair);
+        pair = pack_pair<T>(activate<T>(z.x).value, activate<T>(z.y).value);
+      }
+    };
+    has_all_steps(tokens) ? activate_steps(kPanelSteps) : activate_steps(1);
+  }
+
+  __device__ void store_s(std::int64_t slice, const std::uint32_t (&offsets)[2]) {
+    float terms[4] = {};
+    const auto add = [&](int i, std::uint32_t pair) {
+      const float2 weight = unpack_pair<T>(pair);
+      terms[i % 4] = fmaf(weight.y, sums_[2 * i + 1], fmaf(weight.x, sums_[2 * i], terms[i % 4]));
+    };
+#pragma unroll
+    for (int i = 0; i < kHeldWeights; ++i) {
       // Or the compiler would unpack them all once, into twice the registers.
       ptx::pin(weights_[i]);
-      const float2 weight = unpack_pair<T>(weights_[i]);
-      terms[i % 4] = fmaf(weight.y, sums_[2 * i + 1], fmaf(weight.x, sums_[2 * i], terms[i % 4]));
+      add(i, weights_[i]);
+    }
+#pragma unroll
+    for (int i = kHeldWeights; i < Columns / 4; i += 4) {
+      const uint4 four = shared_.weights[(i - kHeldWeights) / 4][thread_index()];
+      add(i, four.x);
+      add(i + 1, four.y);
+      add(i + 2, four.z);
+      add(i + 3, four.w);
     }
     float* part = call_.scratch.s_parts +
                   (slice * share_.channel_tiles + share_.channel_tile) * call_.problem.shape.hidden;
@@ -245,31 +289,39 @@ class RunningSum {
       const float growth = sum_over_lanes<1, 4>(total - totals_[row]);
       totals_[row] = total;
       if (lane_index() % 4 == 0 && hidden(row) < call_.problem.shape.hidden)
-        part[hidden(row)] = quick_quotient(growth, response_[row]);
+        part[hidden(row)] = quick_quotient(growth, 1 + unpack_pair<T>(offsets[row]).x);
     }
   }
 
   __device__ void store_sum() const {
     const Shape& shape = call_.problem.shape;
+    // Or the compiler would keep the addresses of W2's pairs until here.
+    const int first = ptx::fresh_thread_index() % 4 * 2 + share_.channel_tile * Columns;
     float* part = call_.scratch.project_weight.values +
-                  static_cast<std::int64_t>(share_.split) * shape.channels * shape.hidden;
+                  (static_cast<std::int64_t>(share_.split) * shape.channels + first) * shape.hidden + hidden(0);
 #pragma unroll
-    for (int i = 0; i < Columns / 2; ++i) {
-      const int c = channel(i / 4) + i % 2;
-      if (c < shape.channels && hidden(i / 2 % 2) < shape.hidden)
-        part[c * shape.hidden + hidden(i / 2 % 2)] = sums_[i];
+    for (int octet = 0; octet < Columns / 8; ++octet, part += 8 * shape.hidden) {
+      if (first + 8 * octet >= shape.channels) break;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (hidden(i / 2) < shape.hidden) part[i % 2 * shape.hidden + i / 2 * 8] = sums_[4 * octet + i];
+      }
     }
   }
 
   const BackwardCall& call_;
   const Share& share_;
+  Storage& shared_;
   int group_;
   float sums_[Columns / 2] = {};
-  std::uint32_t weights_[Columns / 4];                 // W2, in pairs that lie as the sums do
+  Step activated_[kPanelSteps] = {};
+  std::uint32_t weights_[kHeldWeights];  // W2, in pairs that lie as the sums do
+  float totals_[2] = {};                 // the lane's part of D
+
+  // For a narrow block.
   Step folded_[kIsNarrow ? Columns / kStepDepth : 1];  // V
   float bias_[2];
-  float response_[2];
-  float totals_[2] = {};  // the lane's part of D
+  float expanded_[kGroupTokens / 2];
 };
 
 template <class T, int Columns>
@@ -281,7 +333,7 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
   Block::begin();
   sort_slices(call, share, shared);
   Block::run([&] { feed(call, maps, share, shared); },
-             [&](int group) { RunningSum<T, Columns>(call, share, group).run(shared); });
+             [&](int group) { RunningSum<T, Columns>(call, share, shared, group).run(); });
 }
 
 }  // namespace project_weight_gradient_kernel
