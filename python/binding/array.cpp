@@ -71,6 +71,8 @@ bool adopt(Array& array, const DLTensor& tensor) {
   for (std::size_t axis = 0; axis < array.view.rank(); ++axis) array.byte_strides[axis] *= array.itemsize;
   if (!array.kind->is_torch || array.view.elements() == 0) return true;
   // PyTorch adds a view's offset even to the null address of a tensor that has no memory.
+  constexpr std::uintptr_t kBeyondEveryOffset = std::uintptr_t{1} << 44U;
+  if (reinterpret_cast<std::uintptr_t>(array.view.data) >= kBeyondEveryOffset) return true;
   const auto offset =
       nb::cast<std::intptr_t>(array.native.attr(attributes().storage_offset)()) * array.itemsize;
   return array.view.data != nullptr && reinterpret_cast<std::intptr_t>(array.view.data) != offset;
@@ -125,14 +127,6 @@ void read_description(const Name& name, Array& array) {
     array.has_odd_strides = array.has_odd_strides || array.byte_strides[axis] % size != 0;
     array.view.strides[axis] /= size;
   }
-}
-
-Array read_memory(const Name& name, nb::handle value) {
-  Array array;
-  array.native = nb::borrow(value);
-  array.kind = &kind_of(name, value);
-  if (!read_through_dlpack(array)) read_description(name, array);
-  return array;
 }
 
 void refuse_gradient(const Name& name, const Array& array) {
@@ -198,6 +192,14 @@ StreamView Array::stream() const {
 void Array::mark_written() const {
   if (stands_for.is_valid()) stands_for[nb::ellipsis()] = native;
   kind->python.attr("mark_written")(native);
+}
+
+Array read_memory(const Name& name, nb::handle value) {
+  Array array;
+  array.native = nb::borrow(value);
+  array.kind = &kind_of(name, value);
+  if (!read_through_dlpack(array)) read_description(name, array);
+  return array;
 }
 
 Array read(const Name& name, nb::handle value) {

@@ -74,6 +74,9 @@ nb::tuple tuple_of(const Dims& dims);
 nb::handle python_name(DType dtype);
 Dims dims_of(nb::handle numbers);
 
+/// For an array that is known to be aligned and no lazy view, such as a new one.
+Array read_memory(const Name& name, nb::handle value);
+
 /// The array's memory as it is. Autograd is not asked.
 Array read(const Name& name, nb::handle value);
 

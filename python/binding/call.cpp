@@ -83,6 +83,19 @@ void run(const Array& leader, const std::function<void(StreamView)>& work) {
   if (kind.is_foreign) synchronize(device, stream);
 }
 
+void run_with_workspace(const Array& leader, const std::function<std::size_t()>& bytes_of,
+                        const std::function<void(const Context&)>& work) {
+  std::size_t bytes = 0;
+  if (leader.view.device.is_cuda()) {
+    bytes = bytes_of();
+  } else {
+    run(leader, [&](StreamView) { bytes = bytes_of(); });  // it depends on the CPU's threads
+  }
+  const Array workspace =
+      read_memory({"empty", "a workspace"}, leader.kind->python.attr("workspace")(leader.native, bytes));
+  run(leader, [&](StreamView stream) { work(Context{stream, workspace.view.data, bytes}); });
+}
+
 }  // namespace nearlight::binding
 
 NB_MODULE(_native, module) {
@@ -95,7 +108,9 @@ NB_MODULE(_native, module) {
   binding::bind_arrays(module);
   binding::bind_channel_norm(module);
   binding::bind_convnext(module);
+  binding::bind_layers(module);
   binding::bind_linalg(module);
   binding::bind_movement(module);
   binding::bind_runtime(module);
+  binding::bind_sol(module);
 }

@@ -47,6 +47,11 @@ class DestroyedUnlocked {
 /// threads as that uses.
 void run(const Array& leader, const std::function<void(StreamView)>& work);
 
+/// For PyTorch, whose allocator reuses the workspace and any copies only in stream order, so that they may be
+/// dropped on return.
+void run_with_workspace(const Array& leader, const std::function<std::size_t()>& bytes_of,
+                        const std::function<void(const Context&)>& work);
+
 inline Device device_at(std::optional<int> cuda_index) {
   return cuda_index ? Device::cuda(*cuda_index) : Device::cpu();
 }
@@ -56,8 +61,10 @@ inline StreamView stream_at(std::uintptr_t handle) { return {reinterpret_cast<vo
 void bind_arrays(nb::module_& module);
 void bind_channel_norm(nb::module_& module);
 void bind_convnext(nb::module_& module);
+void bind_layers(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_movement(nb::module_& module);
 void bind_runtime(nb::module_& module);
+void bind_sol(nb::module_& module);
 
 }  // namespace nearlight::binding

@@ -65,10 +65,9 @@ void norm_backward(nb::handle grad_y, nb::handle saved, nb::handle mean, nb::han
                                                   .grad_weight = take.view("grad_weight", grad_weight),
                                                   .grad_bias = take.view("grad_bias", grad_bias),
                                                   .grad_shift = take.view_if_given("grad_shift", grad_shift)};
-  const std::size_t bytes = channel_norm::backward_workspace_bytes(arguments);
-  const Array workspace = take.leader().empty({static_cast<std::int64_t>(bytes)}, python_name(DType::u8));
-  run(take.leader(),
-      [&](StreamView stream) { channel_norm::backward(arguments, {stream, workspace.view.data, bytes}); });
+  run_with_workspace(
+      take.leader(), [&] { return channel_norm::backward_workspace_bytes(arguments); },
+      [&](const Context& context) { channel_norm::backward(arguments, context); });
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ The module's `take` functions give an `Array`, which keeps the caller's array, `
 """
 
 import functools
+import importlib
 import itertools
 import operator
 import sys
@@ -102,6 +103,7 @@ class _Torch(Kind):
         self._torch = torch = sys.modules["torch"]
         self.exchange_table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         self.capsule_of = torch.utils.dlpack.to_dlpack
+        self.workspace = importlib.import_module("nearlight._memory").workspace
         # Every call asks these, so they are looked up once.
         self._count_modes, self._is_jit_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
         self._forward_ad, self._count_threads = torch.autograd.forward_ad, torch.get_num_threads

@@ -45,9 +45,10 @@ std::int64_t TensorView::elements() const {
 bool TensorView::is_row_major() const {
   if (strides.size() != rank()) return false;
   if (elements() == 0) return true;
-  const Dims dense = row_major_strides(shape);
-  for (std::size_t axis = 0; axis < rank(); ++axis) {
-    if (shape[axis] != 1 && strides[axis] != dense[axis]) return false;
+  std::uint64_t dense = 1;
+  for (std::size_t axis = rank(); axis-- > 0;) {
+    if (shape[axis] != 1 && strides[axis] != static_cast<std::int64_t>(dense)) return false;
+    dense *= static_cast<std::uint64_t>(std::max<std::int64_t>(shape[axis], 1));
   }
   return true;
 }

@@ -4,8 +4,10 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <bit>
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "runtime/beside_capture.hpp"
 #include "runtime/cuda_status.hpp"
@@ -79,6 +81,11 @@ cublasLtMatrixLayoutOpaque_t layout_of(DType dtype, int rows, int columns) {
   return layout;
 }
 
+void set_bias(cublasLtMatmulDescOpaque_t& operation, const void* bias) {
+  NEARLIGHT_CALL_LT(cublasLtMatmulDescSetAttribute, &operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                    static_cast<const void*>(&bias), sizeof(bias));
+}
+
 cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
   const bool in_tf32 = product.allows_tf32 && product.operand_dtype == DType::f32;
   cublasLtMatmulDescOpaque_t operation{};
@@ -92,7 +99,7 @@ cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
       CUBLAS_OP_T);
   if (product.bias != nullptr) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+    set_bias(operation, product.bias);
   }
   return operation;
 }
@@ -114,6 +121,51 @@ cublasLtMatmulPreferenceOpaque_t preference_for(std::size_t workspace_bytes) {
   return preference;
 }
 
+/// All that cuBLASLt is told of a product, but for its pointers.
+struct Recipe {
+  cublasLtMatrixLayoutOpaque_t left;
+  cublasLtMatrixLayoutOpaque_t right;
+  cublasLtMatrixLayoutOpaque_t result;
+  cublasLtMatmulDescOpaque_t operation;
+  cublasLtMatmulAlgo_t algorithm{};
+};
+
+Recipe work_out(cublasLtHandle_t handle, const LibraryProduct& product, std::size_t workspace_bytes) {
+  const auto operand = [&](int extent) {
+    return product.order == Depth::along_rows ? layout_of(product.operand_dtype, extent, product.depth)
+                                              : layout_of(product.operand_dtype, product.depth, extent);
+  };
+  Recipe recipe{operand(product.rows), operand(product.columns),
+                layout_of(product.result_dtype, product.rows, product.columns), operation_of(product)};
+  auto preference = preference_for(workspace_bytes);
+  cublasLtMatmulHeuristicResult_t choice{};
+  int choices = 0;
+  NEARLIGHT_CALL_LT(cublasLtMatmulAlgoGetHeuristic, handle, &recipe.operation, &recipe.right, &recipe.left,
+                    &recipe.result, &recipe.result, &preference, 1, &choice, &choices);
+  if (choices == 0) {
+    throw DeviceError(fmt::format("cuBLASLt has no kernel for a {}×{}×{} product", product.rows,
+                                  product.columns, product.depth));
+  }
+  recipe.algorithm = choice.algo;
+  return recipe;
+}
+
+// Asking cuBLASLt for a kernel takes longer than launching it.
+Recipe recipe_for(cublasLtHandle_t handle, const LibraryProduct& p, std::size_t workspace_bytes) {
+  constexpr std::size_t kMostRecipes = 1024;
+  // The choice may depend on how far the bias is aligned, up to 256 bytes.
+  const int bias_alignment =
+      p.bias == nullptr ? -1 : std::countr_zero(reinterpret_cast<std::uintptr_t>(p.bias) | 256U);
+  const std::tuple key(handle, p.rows, p.columns, p.depth, p.order, p.operand_dtype, p.result_dtype,
+                       bias_alignment, p.allows_tf32, workspace_bytes);
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::remove_const_t<decltype(key)>, Recipe>;  // other threads may still run at exit
+  const std::scoped_lock lock(mutex);
+  if (const auto found = known.find(key); found != known.end()) return found->second;
+  if (known.size() == kMostRecipes) known.clear();
+  return known.emplace(key, work_out(handle, p, workspace_bytes)).first->second;
+}
+
 }  // namespace
 
 bool has_library_products() { return library() != nullptr; }
@@ -125,30 +177,14 @@ void run(const LibraryProduct& product, const Context& context) {
                     (kLibraryAlignment - address % kLibraryAlignment) % kLibraryAlignment;
   const std::size_t workspace_bytes = context.workspace_bytes - kLibraryAlignment;
 
-  const auto operand = [&](int extent) {
-    return product.order == Depth::along_rows ? layout_of(product.operand_dtype, extent, product.depth)
-                                              : layout_of(product.operand_dtype, product.depth, extent);
-  };
-  auto left = operand(product.rows);
-  auto right = operand(product.columns);
-  auto result = layout_of(product.result_dtype, product.rows, product.columns);
-  auto operation = operation_of(product);
-  auto preference = preference_for(workspace_bytes);
   cublasLtHandle_t handle = current_handle();
-
-  cublasLtMatmulHeuristicResult_t choice{};
-  int choices = 0;
-  NEARLIGHT_CALL_LT(cublasLtMatmulAlgoGetHeuristic, handle, &operation, &right, &left, &result, &result,
-                    &preference, 1, &choice, &choices);
-  if (choices == 0) {
-    throw DeviceError(fmt::format("cuBLASLt has no kernel for a {}×{}×{} product", product.rows,
-                                  product.columns, product.depth));
-  }
+  auto [left, right, result, operation, algorithm] = recipe_for(handle, product, workspace_bytes);
+  if (product.bias != nullptr) set_bias(operation, product.bias);
   const float one = 1;
   const float addend_weight = product.addend != nullptr ? 1 : 0;
   NEARLIGHT_CALL_LT(cublasLtMatmul, handle, &operation, &one, product.right, &right, product.left, &left,
                     &addend_weight, product.addend != nullptr ? product.addend : product.result, &result,
-                    product.result, &result, &choice.algo, workspace, workspace_bytes,
+                    product.result, &result, &algorithm, workspace, workspace_bytes,
                     static_cast<cudaStream_t>(context.stream.handle));
 }
 

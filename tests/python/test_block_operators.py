@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from blocks import (
@@ -80,6 +82,35 @@ def test_16_bit_parameters_are_saved_without_copies(device, create_graph):
         torch.testing.assert_close(operators.block(x, halves, scale, settings), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bit_parameters_give_the_bits_of_their_casts(device, dtype):
+    torch.manual_seed(0)
+    c, k = 72, 136  # a weight takes several blocks, the last in part
+    shapes = [[{C: c, K: k}.get(extent, extent) for extent in shape] for shape in SHAPES]
+    # Each starts at an odd element, as in a flat buffer of parameters. One stays in float32.
+    given = [(torch.randn(1 + math.prod(s), device=device) / 9).to(dtype)[1:].view(s) for s in shapes]
+    given[2] = given[2].float()
+    x, settings = image((2, c, 3, 5), device), Settings(torch.float32, "erf", 1e-6, 1e-6)
+
+    def results(parameters):
+        y, *saved = registered.convnext_forward(x, *parameters, None, *settings)
+        return y, *registered.convnext_backward(y.sin(), *saved, x, *parameters, None, *settings)
+
+    expected = results([parameter.float() for parameter in given])
+    for result, wide, model in zip(results(given), expected, (x, x, *given), strict=True):
+        assert result.dtype == model.dtype
+        assert torch.equal(result, wide.to(model.dtype))
+
+
+@pytest.mark.skipif(not hasattr(torch._C.DispatchKeySet, "raw_repr"), reason="this PyTorch hides its keys")
+def test_without_gradients_an_operator_is_dispatched_once(device, monkeypatch):
+    arguments = make_arguments(device)
+    expected = registered.convnext_inference(**arguments)
+    monkeypatch.setattr(registered.convnext_inference.default, "redispatch", None)
+    with torch.no_grad():
+        assert torch.equal(registered.convnext_inference(**arguments), expected)
+
+
 @pytest.mark.parametrize(
     ("change", "kind", "words"),
     [
@@ -91,7 +122,7 @@ def test_16_bit_parameters_are_saved_without_copies(device, create_graph):
         ),
         (lambda a: {"norm_bias": a["expand_bias"]}, ValueError, "norm_bias must have shape"),
         (lambda a: {"project_weight": a["project_weight"].t()}, ValueError, "project_weight must have shape"),
-        (lambda a: {"dwconv_bias": a["dwconv_bias"].half()}, ValueError, "dwconv_bias must be float32"),
+        (lambda a: {"dwconv_bias": a["dwconv_bias"].double()}, TypeError, "dwconv_bias must be float32"),
         (lambda a: {"grn_bias": None}, ValueError, "grn_bias must be given"),
         (lambda a: {"sample_scale": a["norm_bias"]}, ValueError, "sample_scale must have shape"),
         (lambda a: {"gelu": "quick"}, ValueError, "gelu must be 'erf' or 'tanh'"),

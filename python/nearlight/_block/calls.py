@@ -1,10 +1,12 @@
 """The ConvNeXt block's two passes, called on PyTorch's tensors and stream."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nearlight._block.layouts import empty_in_layout
+from nearlight._block.layouts import strides_of
 from nearlight._library import native
+from nearlight._memory import Allocate, allocator, empty_channels_last
 from nearlight._torch import constant_when_compiled, torch
 
 PARAMETERS = (
@@ -27,6 +29,8 @@ Tensors = Sequence[torch.Tensor | None]
 
 
 class Settings(NamedTuple):
+    """python/binding/convnext.cpp reads these fields by their order."""
+
     branch_dtype: torch.dtype
     gelu: str
     norm_eps: float
@@ -51,14 +55,16 @@ def force_gpu_variant(name: str | None) -> None:
     _gpu_variant = name or ""
 
 
+@functools.cache
+def _ask_needs_expanded(*question: Any) -> bool:
+    return bool(native().convnext_needs_expanded(*question))
+
+
 @constant_when_compiled
 def needs_expanded(gpu: int, branch_dtype: torch.dtype, channels: int, hidden: int, gelu: str) -> bool:
     """Whether training a 16-bit branch must save Z."""
     is_bfloat16 = branch_dtype == torch.bfloat16
-    needs: bool = native().convnext_needs_expanded(
-        gpu, is_bfloat16, channels, hidden, gelu == "erf", _gpu_variant
-    )
-    return needs
+    return _ask_needs_expanded(gpu, is_bfloat16, channels, hidden, gelu == "erf", _gpu_variant)
 
 
 def is_dense(image: torch.Tensor) -> bool:
@@ -78,12 +84,14 @@ def readable(image: torch.Tensor, model: torch.Tensor | None = None) -> torch.Te
     return image.clone(memory_format=nearest_format(image if model is None else model))
 
 
-def _row_major(tensors: Tensors) -> list[torch.Tensor | None]:
+def row_major(tensors: Tensors) -> list[torch.Tensor | None]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-def _empty_image(x: torch.Tensor) -> torch.Tensor:
-    return torch.empty_like(x) if is_dense(x) else torch.empty_like(x, memory_format=nearest_format(x))
+def _empty_image(allocate: Allocate, x: torch.Tensor) -> torch.Tensor:
+    if is_dense(x):
+        return allocate(tuple(x.shape), x.stride(), x.dtype)
+    return torch.empty_like(x, memory_format=nearest_format(x))
 
 
 def check_image(name: str, image: torch.Tensor) -> None:
@@ -93,46 +101,50 @@ def check_image(name: str, image: torch.Tensor) -> None:
 
 def forward_results(x: torch.Tensor, parameters: Tensors, settings: Settings, *, save: bool) -> list[Any]:
     """Room for y and, for training, x̂, r, Z and g. Z may be None, and g is without GRN."""
-    y = empty_in_layout(x, settings.layout) if settings.layout else _empty_image(x)
+    allocate, shape = allocator(x), tuple(x.shape)
+    y = allocate(shape, strides_of(settings.layout, x), x.dtype) if settings.layout else _empty_image(allocate, x)
     if not save:
         return [y]
     branch_dtype = settings.branch_dtype
     weight = parameters[_EXPAND_WEIGHT]
     assert weight is not None
-    (b, _, h, w), k, device = x.shape, weight.shape[0], x.device
+    (b, _, h, w), k = shape, weight.shape[0]
     has_grn = parameters[_GRN_WEIGHT] is not None
     return [
         y,
-        torch.empty_like(x, dtype=branch_dtype, memory_format=torch.channels_last),
-        torch.empty(b, h, w, dtype=torch.float32, device=device),
+        empty_channels_last(allocate, shape, branch_dtype),
+        allocate((b, h, w), (h * w, w, 1), torch.float32),
         # Inductor takes any saved 4-D tensor for an NCHW image, and would transpose Z and transpose it back.
-        torch.empty(b, h * w, k, dtype=branch_dtype, device=device) if settings.saves_expanded else None,
-        torch.empty(b, k, dtype=torch.float32, device=device) if has_grn else None,
+        allocate((b, h * w, k), (h * w * k, k, 1), branch_dtype) if settings.saves_expanded else None,
+        allocate((b, k), (k, 1), torch.float32) if has_grn else None,
     ]
 
 
 def backward_results(x: torch.Tensor, parameters: Tensors, wanted: str) -> list[Any]:
     """Room for the gradients that are `wanted`: "all", or those of the "input" or the "parameters" alone.
 
-    Each has its parameter's strides on axes of size 1 too, which DDP compares.
+    The parameters are row-major. A gradient has their strides on axes of size 1 too, which DDP compares.
     """
     if wanted not in ("all", "input", "parameters"):
         raise ValueError(f"convnext: wanted must be 'all', 'input' or 'parameters', but is {wanted!r}")
-    grad_x = None if wanted == "parameters" else _empty_image(x)
+    allocate = allocator(x)
+    grad_x = None if wanted == "parameters" else _empty_image(allocate, x)
     if wanted == "input":
         return [grad_x, *[None] * len(parameters)]
-    return [grad_x, *[None if p is None else torch.empty_like(p) for p in _row_major(parameters)]]
+    return [grad_x, *[None if p is None else allocate(tuple(p.shape), p.stride(), p.dtype) for p in parameters]]
 
 
 def forward(
     x: torch.Tensor, parameters: Tensors, sample_scale: torch.Tensor | None, settings: Settings, *, save: bool
 ) -> list[Any]:
     x = readable(x)
-    y, *saved = forward_results(x, parameters, settings, save=save)
-    written = y if is_dense(y) else _empty_image(x)
-    *parameters, sample_scale = _row_major((*parameters, sample_scale))
-    native().convnext_forward(x, parameters, sample_scale, written, saved, settings, _gpu_variant)
-    return [y if written is y else y.copy_(written), *saved]
+    results = forward_results(x, parameters, settings, save=save)
+    y = results[0]
+    written = y if is_dense(y) else torch.empty_like(x)
+    native().convnext_forward(x, parameters, sample_scale, written, results[1:], settings, _gpu_variant)
+    if written is not y:
+        y.copy_(written)
+    return results
 
 
 def backward(
@@ -144,12 +156,10 @@ def backward(
     settings: Settings,
     wanted: str,
 ) -> list[Any]:
-    x = readable(x)
-    grad_y, normalized = readable(grad_y, x), readable(saved[0])
+    x, parameters = readable(x), row_major(parameters)
     results = backward_results(x, parameters, wanted)
-    *parameters, sample_scale = _row_major((*parameters, sample_scale))
-    others = _row_major((saved[1], saved[2] if settings.saves_expanded else None, saved[3]))
-    inputs = grad_y, x, parameters, sample_scale, (normalized, *others)
+    saved = readable(saved[0]), saved[1], saved[2] if settings.saves_expanded else None, saved[3]
+    inputs = readable(grad_y, x), x, parameters, sample_scale, saved
     gradients = None if wanted == "input" else results[1:]
     native().convnext_backward(*inputs, results[0], gradients, settings, _gpu_variant)
     return results

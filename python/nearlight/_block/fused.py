@@ -232,9 +232,7 @@ def _run(
         parameter: Any = None
         if place is not None:
             layer, name, shape = place
-            parameter = layers[layer]._parameters.get(name)
-            if parameter is None:  # DataParallel's replicas keep theirs as attributes
-                parameter = getattr(layers[layer], name, None)
+            parameter = parameter_of(layers[layer], name)
             if type(parameter) not in plain or parameter.shape != shape:
                 return f"no longer has a plain tensor of its former shape as {path_of(recipe, layer, name)}"
             if parameter.device != device:
@@ -294,6 +292,12 @@ def _run(
     )
     y = (operators.exported_block if exporting else operators.block)(x, parameters, scale, settings)
     return as_result(as_given(y, recipe.axes)) if is_sequence else y, (branch, precision, len(adapters))
+
+
+def parameter_of(module: Any, name: str) -> Any:
+    """DataParallel's replicas keep theirs as attributes."""
+    parameter = module._parameters.get(name)
+    return getattr(module, name, None) if parameter is None else parameter
 
 
 def path_of(recipe: Recipe, layer: int, name: str) -> str:

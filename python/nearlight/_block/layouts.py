@@ -24,16 +24,17 @@ Geometry = tuple[tuple[int, ...], tuple[int, ...]]
 """A tensor's shape and strides."""
 
 
-def _strides(layout: str, shape: Sequence[Any]) -> list[Any]:
-    return [math.prod(shape[_AXES.index(axis)] for axis in factors) for factors in layout.split(",")]
+def _strides(layout: str, shape: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(math.prod(shape[_AXES.index(axis)] for axis in factors) for factors in layout.split(","))
 
 
 _known_strides = functools.lru_cache(maxsize=1024)(_strides)
 
 
-def empty_in_layout(x: torch.Tensor, layout: str) -> torch.Tensor:
+def strides_of(layout: str, x: torch.Tensor) -> tuple[Any, ...]:
+    """Those of a tensor of x's shape in that layout."""
     strides = _known_strides if type(x) is torch.Tensor else _strides  # a fake tensor's sizes may be symbols
-    return x.new_empty_strided(x.shape, strides(layout, x.shape))
+    return strides(layout, x.shape)
 
 
 def as_image(x: torch.Tensor, axes: str) -> torch.Tensor:

@@ -10,6 +10,8 @@ from typing import Any
 from nearlight._block import calls, masks
 from nearlight._block.calls import PARAMETERS, Settings, Tensors
 from nearlight._block.modes import has_dispatch_mode, without_modes
+from nearlight._block.registration import define, plain_apply
+from nearlight._memory import allocator
 from nearlight._torch import torch
 
 _OPTIONAL = ("grn_weight", "grn_bias", "layer_scale")
@@ -38,7 +40,7 @@ _ARGUMENT_COUNT = _INPUT_COUNT + len(Settings._fields)
 _GRN_WEIGHT = PARAMETERS.index("grn_weight")
 
 
-def _plain_depthwise(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, settings: Settings) -> Any:
+def _plain_depthwise(x: torch.Tensor, weight: torch.Tensor, bias: Any, settings: Settings) -> Any:
     if (mask := settings.pixel_tokens) is not None:
         pixels = masks.pixels_of(mask, x.shape[2] * x.shape[3])
         pictures = masks.unpack(x.flatten(2).mT, pixels, *mask.shape[1:])
@@ -64,15 +66,23 @@ def _plain_norm(tokens: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, 
 
 
 def plain_block(
-    x: torch.Tensor, parameters: Sequence[Any], scale: torch.Tensor | None, settings: Settings
+    x: torch.Tensor,
+    parameters: Sequence[Any],
+    scale: torch.Tensor | None,
+    settings: Settings,
+    filtered: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The same function from PyTorch's own operators, which can be differentiated any number of times."""
+    """The same function from PyTorch's own operators, which can be differentiated any number of times.
+
+    With `filtered`, the filter's result for some input, x is the difference from that input.
+    """
     functional = torch.nn.functional
     wd, bd, wl, bl, w1, b1, gamma, beta, w2, b2, layer_scale = parameters
     reduced = settings.branch_dtype != torch.float32
     with torch.autocast(x.device.type, settings.branch_dtype if reduced else None, enabled=reduced):
-        branch = _plain_depthwise(x, wd, bd, settings).permute(0, 2, 3, 1)
-        branch = _plain_norm(branch, wl.flatten(), bl.flatten(), settings)
+        branch = _plain_depthwise(x, wd, bd if filtered is None else None, settings)
+        branch = branch if filtered is None else branch + filtered
+        branch = _plain_norm(branch.permute(0, 2, 3, 1), wl.flatten(), bl.flatten(), settings)
         branch = functional.linear(branch, w1.flatten(1), b1)
         branch = functional.gelu(branch, approximate="tanh" if settings.gelu == "tanh" else "none")
         if gamma is not None:
@@ -87,19 +97,17 @@ def plain_block(
     return torch.add(x, branch.permute(0, 3, 1, 2)).to(x.dtype)
 
 
-def _in_float32(parameters: Tensors) -> Tensors:
-    """Made anew for the backward pass: saved copies would outlive the parameters that FSDP2 frees."""
-    return [p if p is None or p.dtype == torch.float32 else p.float() for p in parameters]
-
-
 def _plain_gradients(
-    grad_y: torch.Tensor, inputs: Sequence[Any], needed: Sequence[bool], settings: Settings, *, in_mode: bool
+    ctx: Any, grad_y: torch.Tensor, tensors: Sequence[Any], needed: Sequence[bool], *, in_mode: bool
 ) -> list[torch.Tensor | None]:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), without_modes() if in_mode else contextlib.nullcontext():
         # Fresh views, or a weight that also went into x would have that path counted twice.
-        views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-        y = plain_block(views[0], _in_float32(views[1:-1]), views[-1], settings)
+        views: list[Any] = [None if t is None else t.view_as(t) for t in tensors[:_INPUT_COUNT]]
+        parameters = [None if p is None else p.float() for p in views[1:-1]]
+        # x̂ / r lacks LayerNorm's mean, which LayerNorm does not see.
+        filtered = None if ctx.keeps_x else tensors[_INPUT_COUNT] / tensors[_INPUT_COUNT + 1].unsqueeze(1)
+        y = plain_block(views[0], parameters, views[-1], ctx.settings, filtered)
     wanted = [view for view, is_needed in zip(views, needed, strict=True) if is_needed]
     gradients = iter(torch.autograd.grad(y, wanted, grad_y, create_graph=create_graph))
     return [next(gradients) if is_needed else None for is_needed in needed]
@@ -110,18 +118,26 @@ def is_watched() -> bool:
     return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
 
 
+def _in_format(image: torch.Tensor, form: torch.memory_format) -> torch.Tensor:
+    """`contiguous` cannot do this to a batch of gradients."""
+    if form == torch.contiguous_format:
+        return image.contiguous()
+    return image.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+
+
 def _input_gradients(ctx: Any, grad_y: torch.Tensor, needed: Sequence[bool], *, direct: bool) -> list[Any]:
     tensors = ctx.saved_tensors
-    inputs, saved = tensors[:_INPUT_COUNT], tensors[_INPUT_COUNT:]
+    saved = tensors[_INPUT_COUNT:]
     direct = direct and type(grad_y) is torch.Tensor and not torch.compiler.is_compiling()
     # A mode that came after the forward pass sees PyTorch's own backward operators.
     in_mode = direct and has_dispatch_mode()
     # The kernels give neither a differentiable result nor the drop-path scale's gradient.
     if in_mode or torch.is_grad_enabled() or needed[-1] or not saved:
-        return _plain_gradients(grad_y, inputs, needed, ctx.settings, in_mode=in_mode)
-    # Autograd rounds each gradient to its parameter's dtype.
-    x, parameters, scale = inputs[0], _in_float32(inputs[1:-1]), inputs[-1]
+        return _plain_gradients(ctx, grad_y, tensors, needed, in_mode=in_mode)
+    x, parameters, scale = tensors[0], tensors[1 : _INPUT_COUNT - 1], tensors[_INPUT_COUNT - 1]
     wanted = ("all" if needed[0] else "parameters") if any(needed[1:]) else "input"
+    if wanted == "input":  # the kernels then read only x's layout, so the compiler need not keep it
+        x = grad_y = _in_format(grad_y, ctx.x_format)
     if direct and torch._C._has_storage(grad_y) and not is_watched():
         gradients = calls.backward(grad_y, x, parameters, scale, saved, ctx.settings, wanted)
     else:
@@ -140,15 +156,14 @@ def _settings(arguments: Sequence[Any]) -> Settings:
 
 
 def _split(arguments: Sequence[Any]) -> tuple[torch.Tensor, Tensors, torch.Tensor | None, Settings]:
-    x, *parameters, scale = arguments[:_INPUT_COUNT]
-    calls.check_image("x", x)
-    return x, parameters, scale, _settings(arguments)
+    calls.check_image("x", arguments[0])
+    return arguments[0], arguments[1 : _INPUT_COUNT - 1], arguments[_INPUT_COUNT - 1], _settings(arguments)
 
 
 def without_gaps(results: Sequence[Any]) -> tuple[torch.Tensor, ...]:
     """An operator cannot return None, so an empty tensor stands for it."""
-    model = results[1] if results[0] is None else results[0]
-    return tuple(model.new_empty(0, dtype=torch.float32) if r is None else r for r in results)
+    allocate = allocator(results[1] if results[0] is None else results[0])
+    return tuple([allocate((0,), (1,), torch.float32) if r is None else r for r in results])
 
 
 def _inference(*arguments: Any) -> Any:
@@ -183,7 +198,7 @@ def _backward(grad_y: torch.Tensor, *arguments: Any) -> Any:
 
 def _fake_backward(grad_y: torch.Tensor, *arguments: Any) -> Any:
     x, parameters, _, _ = _split(arguments[4:])
-    return without_gaps(calls.backward_results(x, parameters, _wanted(arguments[4:])))
+    return without_gaps(calls.backward_results(x, calls.row_major(parameters), _wanted(arguments[4:])))
 
 
 def _set_up_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -193,7 +208,7 @@ def _set_up_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     if saved and inputs[1 + _GRN_WEIGHT] is None:
         saved[-1] = None
     ctx.save_for_backward(*inputs[:_INPUT_COUNT], *saved)
-    ctx.settings = _settings(inputs)
+    ctx.settings, ctx.keeps_x, ctx.x_format = _settings(inputs), True, calls.nearest_format(inputs[0])
 
 
 def _differentiate(ctx: Any, grad_y: torch.Tensor | None, *_: Any) -> tuple[Any, ...]:
@@ -204,37 +219,29 @@ def _differentiate(ctx: Any, grad_y: torch.Tensor | None, *_: Any) -> tuple[Any,
     return (*gradients, *(None for _ in ctx.needs_input_grad[_INPUT_COUNT:]))
 
 
-def _refuse_differentiation(ctx: Any, *_: Any) -> None:
-    raise RuntimeError(
-        "nearlight::convnext_backward has no gradient; differentiate the forward operator twice"
-    )
-
-
-_operators = torch.library.Library("nearlight", "FRAGMENT")
-
-
-def _define(name: str, inputs: str, results: int, kernel: Any, fake: Any, gradient: Any, set_up: Any) -> None:
+def _define(name: str, inputs: str, results: int, *parts: Any) -> None:
     returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
-    settings = _OTHER_SETTINGS.get(name, _SETTINGS)
-    _operators.define(f"{name}({inputs}, {settings}) -> {returns}", tags=(torch.Tag.pt2_compliant_tag,))
-    for back_end in ("CPU", "CUDA"):
-        _operators.impl(name, kernel, back_end)
-    torch.library.register_fake(f"nearlight::{name}", fake, lib=_operators)
-    torch.library.register_autograd(f"nearlight::{name}", gradient, setup_context=set_up, lib=_operators)
+    define(f"{name}({inputs}, {_OTHER_SETTINGS.get(name, _SETTINGS)}) -> {returns}", *parts)
 
 
 _define("convnext_inference", _INPUTS, 1, _inference, _fake_inference, _differentiate, _set_up_context)
 _define("convnext_exported", _INPUTS, 1, _inference, _fake_inference, _differentiate, _set_up_context)
 _define("convnext_forward", _INPUTS, 5, _forward, _fake_forward, _differentiate, _set_up_context)
 _define(
-    "convnext_backward",
-    f"Tensor grad_y, {_SAVED}, {_INPUTS}",
-    1 + len(PARAMETERS),
-    _backward,
-    _fake_backward,
-    _refuse_differentiation,
-    None,
+    "convnext_backward", f"Tensor grad_y, {_SAVED}, {_INPUTS}", 1 + len(PARAMETERS), _backward, _fake_backward
 )
+
+
+def _run_and_save(ctx: Any, settings: Settings, inputs: Sequence[Any], kept_for_x: torch.Tensor) -> Any:
+    x, parameters, scale = inputs[0], inputs[1:-1], inputs[-1]
+    if is_watched():
+        y, *saved = torch.ops.nearlight.convnext_forward(*inputs, *settings)
+        saved[-1] = None if parameters[_GRN_WEIGHT] is None else saved[-1]
+    else:
+        y, *saved = calls.forward(x, parameters, scale, settings, save=True)
+    ctx.save_for_backward(kept_for_x, *inputs[1:], *saved)
+    ctx.settings, ctx.keeps_x, ctx.x_format = settings, kept_for_x is x, calls.nearest_format(x)
+    return y
 
 
 class ConvNeXtBlock(torch.autograd.Function):
@@ -242,19 +249,31 @@ class ConvNeXtBlock(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, settings: Settings, *inputs: Any) -> Any:
-        x, parameters, scale = inputs[0], _in_float32(inputs[1:-1]), inputs[-1]
-        if is_watched():
-            y, *saved = torch.ops.nearlight.convnext_forward(x, *parameters, scale, *settings)
-            saved[-1] = None if parameters[_GRN_WEIGHT] is None else saved[-1]
-        else:
-            y, *saved = calls.forward(x, parameters, scale, settings, save=True)
-        ctx.save_for_backward(*inputs, *saved)
-        ctx.settings = settings
-        return y
+        return _run_and_save(ctx, settings, inputs, inputs[0])
 
     @staticmethod
     def backward(ctx: Any, grad_y: torch.Tensor) -> Any:
         return (None, *_input_gradients(ctx, grad_y, ctx.needs_input_grad[1:], direct=True))
+
+
+class FrozenConvNeXtBlock(torch.autograd.Function):
+    """Does not keep x. Double backward reaches it through a second result: x less its value, which is zero."""
+
+    @staticmethod
+    def forward(ctx: Any, settings: Settings, *inputs: Any) -> Any:
+        ctx.set_materialize_grads(False)
+        difference = inputs[0].new_zeros(()).expand(inputs[0].shape)
+        return _run_and_save(ctx, settings, inputs, difference), difference
+
+    @staticmethod
+    def backward(ctx: Any, grad_y: torch.Tensor | None, grad_x: torch.Tensor | None) -> Any:
+        if grad_y is not None:
+            through_y = _input_gradients(ctx, grad_y, ctx.needs_input_grad[1:], direct=True)[0]
+            grad_x = through_y if grad_x is None else grad_x + through_y
+        return None, grad_x, *[None] * (_INPUT_COUNT - 1)
+
+
+_apply_block, _apply_frozen_block = plain_apply(ConvNeXtBlock), plain_apply(FrozenConvNeXtBlock)
 
 
 def _dense(x: torch.Tensor) -> torch.Tensor:
@@ -266,20 +285,21 @@ def exported_block(
 ) -> Any:
     """Programs are exported with gradients on and then served, so the operator saves nothing."""
     named = _DTYPE_NAMES[settings.branch_dtype], *settings[1:]
-    return torch.ops.nearlight.convnext_exported(_dense(x), *_in_float32(parameters), scale, *named)
+    return torch.ops.nearlight.convnext_exported(_dense(x), *parameters, scale, *named)
 
 
 def block(x: torch.Tensor, parameters: Tensors, scale: torch.Tensor | None, settings: Settings) -> Any:
     """The block's output, recorded by autograd if need be."""
-    trains = torch.is_grad_enabled() and (
-        x.requires_grad or any(p is not None and p.requires_grad for p in parameters)
-    )
+    records = torch.is_grad_enabled()
+    is_frozen = not (records and any(p is not None and p.requires_grad for p in (*parameters, scale)))
+    trains = records and (x.requires_grad or not is_frozen)
     # A copy of x is made out here, so that the backward pass needs no second one.
     if torch.compiler.is_compiling() or (not trains and is_watched()):
-        x, parameters = _dense(x), _in_float32(parameters)
         if trains:
-            return torch.ops.nearlight.convnext_forward(x, *parameters, scale, *settings)[0]
-        return torch.ops.nearlight.convnext_inference(x, *parameters, scale, *settings)
-    if trains:
-        return ConvNeXtBlock.apply(settings, calls.readable(x), *parameters, scale)  # type: ignore[no-untyped-call]
-    return calls.forward(x, _in_float32(parameters), scale, settings, save=False)[0]
+            return torch.ops.nearlight.convnext_forward(_dense(x), *parameters, scale, *settings)[0]
+        return torch.ops.nearlight.convnext_inference(_dense(x), *parameters, scale, *settings)
+    if not trains:
+        return calls.forward(x, parameters, scale, settings, save=False)[0]
+    if is_frozen:
+        return _apply_frozen_block(settings, calls.readable(x), *parameters, scale)[0]
+    return _apply_block(settings, calls.readable(x), *parameters, scale)

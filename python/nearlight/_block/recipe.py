@@ -1,6 +1,7 @@
 """What was learnt about a block, and the check on every call that it still holds.
 
-`torch.compile` traces the check, which becomes its guards.
+`torch.compile` traces the check, which becomes its guards. Otherwise the native module answers if nothing
+has changed.
 """
 
 import copy
@@ -13,6 +14,7 @@ from nearlight._block.log import LOG
 from nearlight._block.lora import Adapter, active_adapters, base_layers, without_lora
 from nearlight._block.modes import has_hooks
 from nearlight._block.state import Follower, Watch, is_bare
+from nearlight._library import native
 from nearlight._torch import torch
 
 Module = torch.nn.Module
@@ -27,7 +29,10 @@ LOOKS_INTO_LAYERS = "has a LoRA adapter, but does more with its layers than call
 
 
 class Layer(NamedTuple):
-    """What the block's code can have read of one of its modules. The first is the block itself."""
+    """What the block's code can have read of one of its modules. The first is the block itself.
+
+    python/binding/layers.cpp reads these fields by their order.
+    """
 
     parent: int
     name: str
@@ -169,6 +174,8 @@ def unchanged_layers(block: Module, recipe: Recipe) -> tuple[list[Any], list[Ada
     for name, member in recipe.members:
         if getattr(type(block), name, None) is not member:
             return _changed("", name)
+    if not compiling and (same := native().same_layers(block, recipe.layers, reads_training)) is not None:
+        return same, []
     modules: list[Any] = []
     adapters: list[Adapter] = []
     for parent, name, path, kind, methods, children, values, objects, tensors, absent in recipe.layers:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nearlight._block.calls import readable
-from nearlight._block.layouts import empty_in_layout
+from nearlight._block.layouts import strides_of
 from nearlight._library import native
+from nearlight._memory import allocator, empty_channels_last
 from nearlight._torch import torch
 
 Tensor = torch.Tensor
@@ -52,13 +53,15 @@ class Wanted(NamedTuple):
     grad_conv_weight: bool
 
 
-def _empty_image(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device=device, memory_format=torch.channels_last)
-
-
 def as_rows(image: Tensor) -> Tensor:
     """A view, if the image is channels last."""
     return image.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def _rows_of(image: Tensor) -> Tensor:
+    """The same in one step, for an image that is dense and channels last."""
+    b, c, h, w = image.shape
+    return image.as_strided((b * h * w, c), (c, 1))
 
 
 def image_of(patches: Tensor, grid: Sequence[int], patch: int, wanted: Wanted) -> Tensor:
@@ -78,8 +81,21 @@ def _floats(vector: Tensor | None) -> Any:
     return None if vector is None else vector.float().contiguous()
 
 
-def _weight_matrix(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    return weight.permute(0, 2, 3, 1).to(dtype, memory_format=torch.contiguous_format).flatten(1)
+def _as_weight(matrix: Tensor, weight: Tensor) -> Tensor:
+    """A view of [K, p · p · C] in the weight's shape."""
+    _, c, p, _ = shape = weight.shape
+    return matrix.as_strided(shape, (p * p * c, 1, p * c, c))
+
+
+def _weight_matrix(weight: Tensor, patches: Tensor, gamma: Tensor | None = None) -> Tensor:
+    """In the patches' order and dtype, and times `gamma`, which is [C, 1, 1]."""
+    depth = patches.shape[1]
+    matrix = allocator(patches)((weight.shape[0], depth), (depth, 1), patches.dtype)
+    if gamma is None:
+        _as_weight(matrix, weight).copy_(weight)
+    else:
+        torch.mul(weight, gamma, out=_as_weight(matrix, weight))
+    return matrix
 
 
 def _sum_over_patches(grad: Tensor, patches: Tensor) -> Tensor:
@@ -99,61 +115,61 @@ def _apply(patches: Tensor, matrix: Tensor, bias: Tensor | None, out: Tensor) ->
 
 
 def forward_results(x: Tensor, weight: Tensor, settings: Settings) -> tuple[Tensor, Saved]:
-    (b, c, h, w), (k, _, p, _), device = x.shape, weight.shape, x.device
-    count = b * (h // p) * (w // p)
-    y = _empty_image((b, k, h // p, w // p), settings.y_dtype, device)
-    patches = torch.empty(count, p * p * c, dtype=settings.product_dtype, device=device)
-    rstd = torch.empty(count if settings.is_stem else count * p * p, dtype=torch.float32, device=device)
-    if settings.is_stem:
-        return y, Saved(patches, rstd, patches.new_empty(count, k), torch.empty_like(rstd))
-    return y, Saved(patches, rstd, None, None)
+    (b, c, h, w), (k, _, p, _), allocate = x.shape, weight.shape, allocator(x)
+    count, depth, dtype = b * (h // p) * (w // p), p * p * c, settings.product_dtype
+    y = empty_channels_last(allocate, (b, k, h // p, w // p), settings.y_dtype)
+    patches = allocate((count, depth), (depth, 1), dtype)
+    if not settings.is_stem:
+        return y, Saved(patches, allocate((count * p * p,), (1,), torch.float32), None, None)
+    rstd, mean = allocate((count,), (1,), torch.float32), allocate((count,), (1,), torch.float32)
+    return y, Saved(patches, rstd, allocate((count, k), (k, 1), dtype), mean)
 
 
 def laid_out(y: Tensor, layout: str) -> Tensor:
-    return y if layout == _CHANNELS_LAST else empty_in_layout(y, layout).copy_(y)
+    return y if layout == _CHANNELS_LAST else y.new_empty_strided(y.shape, strides_of(layout, y)).copy_(y)
 
 
 def _stem(x: Tensor, parameters: Parameters, eps: float, y: Tensor, saved: Saved) -> None:
     weight, bias, gamma, beta = parameters
-    (b, k, h, w), (_, c, p, _) = y.shape, weight.shape
+    (b, k, h, w), (_, c, p, _), (samples, channels, down, across) = y.shape, weight.shape, x.stride()
     assert saved.convolved is not None
-    saved.patches.view(b, h, w, p, p, c).copy_(x.unfold(2, p, p).unfold(3, p, p).permute(0, 2, 3, 4, 5, 1))
-    _apply(saved.patches, _weight_matrix(weight, saved.patches.dtype), bias, saved.convolved)
-    convolved = saved.convolved.view(b, h, w, k).permute(0, 3, 1, 2)
+    patches = x.as_strided((b, h, w, p, p, c), (samples, p * down, p * across, down, across, channels))
+    saved.patches.view(b, h, w, p, p, c).copy_(patches)
+    _apply(saved.patches, _weight_matrix(weight, saved.patches), bias, saved.convolved)
+    convolved = saved.convolved.as_strided((b, k, h, w), y.stride())
     native().channel_norm_forward(
-        convolved, _floats(gamma), _floats(beta), 1, eps, as_rows(y), saved.mean, saved.rstd
+        convolved, _floats(gamma), _floats(beta), 1, eps, _rows_of(y), saved.mean, saved.rstd
     )
 
 
 def _downsample(x: Tensor, parameters: Parameters, eps: float, y: Tensor, saved: Saved) -> None:
     weight, bias, gamma, beta = parameters
-    k, c, p, _ = weight.shape
     native().channel_norm_forward(
-        _dense_channels_last(x), None, None, p, eps, saved.patches, None, saved.rstd
+        _dense_channels_last(x), None, None, weight.shape[2], eps, saved.patches, None, saved.rstd
     )
-    folded = torch.mul(weight.permute(0, 2, 3, 1), _floats(gamma), out=y.new_empty(k, p, p, c))
+    folded = _weight_matrix(weight, saved.patches, gamma.float().view(-1, 1, 1))
     if beta is not None:
         taps = weight.sum((2, 3), dtype=torch.float32)
         bias = torch.mv(taps, beta.float()) if bias is None else torch.addmv(bias.float(), taps, beta.float())
-    _apply(saved.patches, folded.flatten(1), bias, as_rows(y))
+    _apply(saved.patches, folded, bias, _rows_of(y))
 
 
 def forward(x: Tensor, parameters: Parameters, settings: Settings) -> tuple[Tensor, Saved]:
     y, saved = forward_results(x, parameters.conv_weight, settings)
-    with torch._C._DisableAutocast():
+    with torch._C._DisableAutocast(), torch._C._AutoDispatchBelowADInplaceOrView():
         (_stem if settings.is_stem else _downsample)(x, parameters, settings.eps, y, saved)
-    return laid_out(y, settings.layout), saved
+        return laid_out(y, settings.layout), saved
 
 
 def backward_results(grad_y: Tensor, parameters: Parameters, wanted: Wanted) -> list[Any]:
     """Room for the gradients of x and the parameters. The weight's has its strides, which DDP compares."""
-    weight, device = parameters.conv_weight, grad_y.device
-    shape = len(grad_y), weight.shape[1], wanted.height, wanted.width
-    channels = len(parameters.norm_weight)
+    weight, allocate = parameters.conv_weight, allocator(grad_y)
+    (k, c, _, _), channels = weight.shape, parameters.norm_weight.shape[0]
+    shape = grad_y.shape[0], c, wanted.height, wanted.width
     return [
-        _empty_image(shape, wanted.x_dtype, device) if wanted.grad_x else None,
+        empty_channels_last(allocate, shape, wanted.x_dtype) if wanted.grad_x else None,
         torch.empty_like(weight) if wanted.grad_conv_weight else None,
-        *[torch.empty(n, dtype=torch.float32, device=device) for n in (len(weight), channels, channels)],
+        *[allocate((length,), (1,), torch.float32) for length in (k, channels, channels)],
     ]
 
 
@@ -161,45 +177,44 @@ def _stem_backward(
     grad_y: Tensor, saved: Any, parameters: Parameters, wanted: Wanted, results: list[Any]
 ) -> None:
     grad_x, grad_weight, grad_bias, grad_gamma, grad_beta = results
-    weight, dtype = parameters.conv_weight, saved.patches.dtype
-    (b, k, h, w), (_, c, p, _) = grad_y.shape, weight.shape
-    grad_convolved = _empty_image(grad_y.shape, dtype, grad_y.device)
-    inputs = as_rows(grad_y), saved.convolved, saved.mean, saved.rstd, _floats(parameters.norm_weight)
+    weight, (b, _, h, w) = parameters.conv_weight, grad_y.shape
+    grad_convolved = empty_channels_last(allocator(grad_y), grad_y.shape, saved.patches.dtype)
+    inputs = _rows_of(grad_y), saved.convolved, saved.mean, saved.rstd, _floats(parameters.norm_weight)
     native().channel_norm_backward(*inputs, 1, grad_convolved, grad_gamma, grad_beta, grad_bias)
-    rows = as_rows(grad_convolved)
+    rows = _rows_of(grad_convolved)
     if grad_weight is not None:
-        grad_weight.permute(0, 2, 3, 1).copy_(_sum_over_patches(rows, saved.patches).view(k, p, p, c))
+        grad_weight.copy_(_as_weight(_sum_over_patches(rows, saved.patches), weight))
     if grad_x is not None:
-        grad_x.copy_(image_of(torch.mm(rows, _weight_matrix(weight, dtype)), (b, h, w), p, wanted))
+        grad_patches = torch.mm(rows, _weight_matrix(weight, saved.patches))
+        grad_x.copy_(image_of(grad_patches, (b, h, w), weight.shape[2], wanted))
 
 
 def _downsample_backward(
     grad_y: Tensor, saved: Saved, parameters: Parameters, wanted: Wanted, results: list[Any]
 ) -> None:
     grad_x, grad_weight, grad_bias, grad_gamma, grad_beta = results
-    weight, rows, gamma = parameters.conv_weight, as_rows(grad_y), _floats(parameters.norm_weight)
+    weight, rows, gamma = parameters.conv_weight, _rows_of(grad_y), _floats(parameters.norm_weight)
     k, c, p, _ = weight.shape
     torch.sum(rows, 0, dtype=torch.float32, out=grad_bias)
     if grad_weight is not None:
-        unscaled, out = (
-            _sum_over_patches(rows, saved.patches).view(k, p, p, c),
-            grad_weight.permute(0, 2, 3, 1),
-        )
+        unscaled = _sum_over_patches(rows, saved.patches).view(k, p, p, c)
+        out = grad_weight.permute(0, 2, 3, 1)
         if parameters.norm_bias is None:
             torch.mul(unscaled, gamma, out=out)
         else:
             torch.addcmul(grad_bias.view(k, 1, 1, 1) * parameters.norm_bias, unscaled, gamma, out=out)
     if grad_x is None:  # the kernel writes it all the same
-        grad_x = _empty_image((len(grad_y), c, wanted.height, wanted.width), rows.dtype, rows.device)
-    inputs = torch.mm(rows, _weight_matrix(weight, rows.dtype)), saved.patches, None, saved.rstd, gamma
+        shape = grad_y.shape[0], c, wanted.height, wanted.width
+        grad_x = empty_channels_last(allocator(rows), shape, rows.dtype)
+    inputs = torch.mm(rows, _weight_matrix(weight, saved.patches)), saved.patches, None, saved.rstd, gamma
     native().channel_norm_backward(*inputs, p, grad_x, grad_gamma, grad_beta, None)
 
 
 def backward(grad_y: Tensor, saved: Saved, parameters: Parameters, wanted: Wanted) -> list[Any]:
     results = backward_results(grad_y, parameters, wanted)
     # A hook may have packed and unpacked them.
-    saved = Saved._make(None if tensor is None else tensor.contiguous() for tensor in saved)
+    saved = Saved._make([None if tensor is None else tensor.contiguous() for tensor in saved])
     run = _downsample_backward if saved.convolved is None else _stem_backward
-    with torch._C._DisableAutocast():
+    with torch._C._DisableAutocast(), torch._C._AutoDispatchBelowADInplaceOrView():
         run(_dense_channels_last(grad_y), saved, parameters, wanted, results)
     return results

@@ -11,6 +11,7 @@ from nearlight._block.fused import (
     fault_of_image,
     is_exporting,
     observer,
+    parameter_of,
     path_of,
 )
 from nearlight._block.layouts import strided_output_layout
@@ -44,7 +45,7 @@ def _choose(module: Any) -> Choice | str:
 
 def _product_dtype(x: torch.Tensor) -> tuple[torch.dtype, bool] | str:
     """With whether autocast chose it, or else why the kernels have nothing to offer."""
-    kind = x.device.type
+    kind = "cuda" if x.is_cuda else x.device.type
     if kind not in DEVICES:
         return "is not on a GPU"
     autocast = torch.is_autocast_enabled(kind)
@@ -62,7 +63,7 @@ def _run(known: LayerRecipe, layers: list[Any], x: torch.Tensor, dtype: torch.dt
         parameter: Any = None
         if place is not None:
             layer, name, shape = place
-            parameter = getattr(layers[layer], name, None)
+            parameter = parameter_of(layers[layer], name)
             if type(parameter) not in PLAIN_TENSORS or parameter.shape != shape:
                 return f"no longer has a plain tensor of its former shape as {path_of(recipe, layer, name)}"
             if parameter.device != x.device or parameter.dtype not in (DTYPES if autocast else (dtype,)):

@@ -9,6 +9,7 @@ from typing import Any
 
 from nearlight._block.modes import has_dispatch_mode, without_modes
 from nearlight._block.operators import is_watched, without_gaps
+from nearlight._block.registration import define, plain_apply
 from nearlight._downsampling import calls
 from nearlight._downsampling.calls import Parameters, Saved, Settings, Wanted
 from nearlight._torch import torch
@@ -145,25 +146,17 @@ def _fake_backward(grad_y: Tensor, *rest: Any) -> Any:
     return _filled(grad_y, calls.backward_results(grad_y, Parameters(*rest[4:8]), Wanted(*rest[8:])))
 
 
-_operators = torch.library.Library("nearlight", "FRAGMENT")
-for _name, _inputs, _kernel, _fake in (
-    ("downsampling_forward", f"Tensor x, {_PARAMETERS}, {_SETTINGS}", _forward, _fake_forward),
-    (
-        "downsampling_backward",
-        f"Tensor grad_y, {_SAVED}, {_PARAMETERS}, {_WANTED}",
-        _backward,
-        _fake_backward,
-    ),
-):
-    _operators.define(f"{_name}({_inputs}) -> {_RESULTS}", tags=(torch.Tag.pt2_compliant_tag,))
-    _operators.impl(_name, _kernel, "CPU")
-    _operators.impl(_name, _kernel, "CUDA")
-    torch.library.register_fake(f"nearlight::{_name}", _fake, lib=_operators)
-torch.library.register_autograd(
-    "nearlight::downsampling_forward",
+define(
+    f"downsampling_forward(Tensor x, {_PARAMETERS}, {_SETTINGS}) -> {_RESULTS}",
+    _forward,
+    _fake_forward,
     lambda ctx, *grads: _gradients(ctx, grads, direct=False),
-    setup_context=lambda ctx, inputs, output: _remember(ctx, *_split(inputs), output),
-    lib=_operators,
+    lambda ctx, inputs, output: _remember(ctx, *_split(inputs), output),
+)
+define(
+    f"downsampling_backward(Tensor grad_y, {_SAVED}, {_PARAMETERS}, {_WANTED}) -> {_RESULTS}",
+    _backward,
+    _fake_backward,
 )
 
 
@@ -182,10 +175,13 @@ class Downsampling(torch.autograd.Function):
         return _gradients(ctx, grads, direct=True)
 
 
+_apply_layer = plain_apply(Downsampling)
+
+
 def layer(x: Tensor, parameters: Sequence[Any], settings: Settings) -> Any:
     """The layer's output, recorded by autograd if need be."""
     if is_watched():
         return torch.ops.nearlight.downsampling_forward(x, *parameters, *settings)[0]
     if torch.is_grad_enabled():
-        return Downsampling.apply(x, *parameters, settings)[0]  # type: ignore[no-untyped-call]
+        return _apply_layer(x, *parameters, settings)[0]
     return calls.forward(x, Parameters(*parameters), settings)[0]

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <string>
 
@@ -40,11 +41,11 @@ template <class Float>
 ParameterPointers<Float> check_parameters(const ArgumentChecker& check, std::string_view group,
                                           const Parameters& given, const Parameters& model,
                                           const Shape& shape) {
-  fmt::memory_buffer buffer;
+  std::array<char, 64> buffer{};
+  char* const dot = std::ranges::copy(group, buffer.data()).out;
+  *dot = '.';
   const auto full = [&](std::string_view name) {
-    buffer.clear();
-    fmt::format_to(std::back_inserter(buffer), "{}.{}", group, name);
-    return std::string_view(buffer.data(), buffer.size());
+    return std::string_view(buffer.data(), std::ranges::copy(name, dot + 1).out);
   };
   const int c = shape.channels;
   const int k = shape.hidden;

@@ -1,0 +1,94 @@
+// The usual case of `nearlight._block.recipe.unchanged_layers`, which every call of a patched block asks.
+// Whatever is not plainly the same is left to that function.
+#include <array>
+
+#include "call.hpp"
+
+namespace nearlight::binding {
+namespace {
+
+struct ModuleAttributes {
+  nb::handle dict = PyUnicode_InternFromString("__dict__");
+  nb::handle modules = PyUnicode_InternFromString("_modules");
+  nb::handle training = PyUnicode_InternFromString("training");
+  std::array<nb::handle, 4> hooks{
+      PyUnicode_InternFromString("_forward_hooks"), PyUnicode_InternFromString("_forward_pre_hooks"),
+      PyUnicode_InternFromString("_backward_hooks"), PyUnicode_InternFromString("_backward_pre_hooks")};
+};
+
+const ModuleAttributes& module_attributes() {
+  static const ModuleAttributes names;
+  return names;
+}
+
+/// The fields of a `Layer`.
+enum class Field : std::uint8_t { parent, name, path, kind, methods, children, values, objects, tensors, absent };
+
+template <class Index>
+nb::handle item(nb::handle tuple, Index index) {
+  return PyTuple_GetItem(tuple.ptr(), static_cast<Py_ssize_t>(index));
+}
+
+template <class Test>
+bool holds_for_all(nb::handle tuple, const Test& test) {
+  for (Py_ssize_t index = PyTuple_Size(tuple.ptr()); index-- > 0;) {
+    if (!test(item(tuple, index))) return false;
+  }
+  return true;
+}
+
+/// Null if it is missing.
+nb::handle entry(nb::handle dict, nb::handle key) {
+  return dict.is_valid() ? PyDict_GetItem(dict.ptr(), key.ptr()) : nullptr;
+}
+
+bool has_size(nb::handle dict, Py_ssize_t size) {
+  return dict.is_valid() && nb::isinstance<nb::dict>(dict) && PyDict_Size(dict.ptr()) == size;
+}
+
+bool has_its_attributes(nb::handle module, nb::handle own, nb::handle layer) {
+  const auto is_equal = [&](nb::handle pair) {
+    const nb::object now = nb::getattr(module, item(pair, 0), nb::none());
+    const nb::handle then = item(pair, 1);
+    return now.is(then) || (now.type().is(then.type()) && now.equal(then));
+  };
+  const auto is_same = [&](nb::handle pair) {
+    return nb::getattr(module, item(pair, 0), nb::handle(Py_False)).is(item(pair, 1));
+  };
+  const auto is_there = [&](nb::handle name) { return !nb::getattr(module, name, nb::none()).is_none(); };
+  return holds_for_all(item(layer, Field::methods), [&](nb::handle name) { return !entry(own, name); }) &&
+         holds_for_all(item(layer, Field::values), is_equal) &&
+         holds_for_all(item(layer, Field::objects), is_same) &&
+         holds_for_all(item(layer, Field::tensors), is_there) &&
+         holds_for_all(item(layer, Field::absent), [&](nb::handle name) { return !nb::hasattr(module, name); });
+}
+
+nb::object same_layers(nb::handle block, const nb::tuple& layers, bool reads_training) {
+  const ModuleAttributes& names = module_attributes();
+  nb::list modules;
+  std::vector<nb::object> children;
+  children.reserve(layers.size());
+  for (const nb::handle layer : layers) {
+    const bool is_block = children.empty();
+    const nb::object module = nb::borrow(
+        is_block ? block
+                 : entry(children.at(nb::cast<std::size_t>(item(layer, Field::parent))), item(layer, Field::name)));
+    if (!is_block && !(module.is_valid() && module.type().is(item(layer, Field::kind)))) return nb::none();
+    const nb::object own = nb::getattr(module, names.dict);
+    const auto is_empty = [&](nb::handle hooks) { return has_size(entry(own, hooks), 0); };
+    children.push_back(nb::borrow(entry(own, names.modules)));
+    if (!has_size(children.back(), nb::cast<Py_ssize_t>(item(layer, Field::children))) ||
+        !(is_block || std::ranges::all_of(names.hooks, is_empty)) ||
+        (reads_training && !nb::getattr(module, names.training).is(nb::getattr(block, names.training))) ||
+        !has_its_attributes(module, own, layer))
+      return nb::none();
+    modules.append(module);
+  }
+  return modules;
+}
+
+}  // namespace
+
+void bind_layers(nb::module_& module) { module.def("same_layers", same_layers); }
+
+}  // namespace nearlight::binding

@@ -1,0 +1,1 @@
+nearlight_part(convert convert.cpp WITH_CUDA convert.cu)
