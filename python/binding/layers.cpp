@@ -1,6 +1,8 @@
 // The usual case of `nearlight._block.recipe.unchanged_layers`, which every call of a patched block asks.
 // Whatever is not plainly the same is left to that function.
+#include <algorithm>
 #include <array>
+#include <vector>
 
 #include "call.hpp"
 
@@ -22,7 +24,7 @@ const ModuleAttributes& module_attributes() {
 }
 
 /// The fields of a `Layer`.
-enum class Field : std::uint8_t { parent, name, path, kind, methods, children, values, objects, tensors, absent };
+enum class Field : std::uint8_t { parent, name, path, methods, children, values, tensors, absent };
 
 template <class Index>
 nb::handle item(nb::handle tuple, Index index) {
@@ -46,7 +48,7 @@ bool has_size(nb::handle dict, Py_ssize_t size) {
   return dict.is_valid() && nb::isinstance<nb::dict>(dict) && PyDict_Size(dict.ptr()) == size;
 }
 
-bool has_its_attributes(nb::handle module, nb::handle own, nb::handle layer) {
+bool has_its_attributes(nb::handle module, nb::handle own, nb::handle layer, nb::handle objects) {
   const auto is_equal = [&](nb::handle pair) {
     const nb::object now = nb::getattr(module, item(pair, 0), nb::none());
     const nb::handle then = item(pair, 1);
@@ -58,29 +60,31 @@ bool has_its_attributes(nb::handle module, nb::handle own, nb::handle layer) {
   const auto is_there = [&](nb::handle name) { return !nb::getattr(module, name, nb::none()).is_none(); };
   return holds_for_all(item(layer, Field::methods), [&](nb::handle name) { return !entry(own, name); }) &&
          holds_for_all(item(layer, Field::values), is_equal) &&
-         holds_for_all(item(layer, Field::objects), is_same) &&
+         holds_for_all(objects, is_same) &&
          holds_for_all(item(layer, Field::tensors), is_there) &&
          holds_for_all(item(layer, Field::absent), [&](nb::handle name) { return !nb::hasattr(module, name); });
 }
 
-nb::object same_layers(nb::handle block, const nb::tuple& layers, bool reads_training) {
+nb::object same_layers(nb::handle block, const nb::tuple& layers, const nb::tuple& kinds,
+ const nb::tuple& objects, bool reads_training) {
   const ModuleAttributes& names = module_attributes();
   nb::list modules;
   std::vector<nb::object> children;
   children.reserve(layers.size());
   for (const nb::handle layer : layers) {
-    const bool is_block = children.empty();
+    const std::size_t index = children.size();
+    const bool is_block = index == 0;
     const nb::object module = nb::borrow(
         is_block ? block
                  : entry(children.at(nb::cast<std::size_t>(item(layer, Field::parent))), item(layer, Field::name)));
-    if (!is_block && !(module.is_valid() && module.type().is(item(layer, Field::kind)))) return nb::none();
+    if (!is_block && !(module.is_valid() && module.type().is(item(kinds, index)))) return nb::none();
     const nb::object own = nb::getattr(module, names.dict);
     const auto is_empty = [&](nb::handle hooks) { return has_size(entry(own, hooks), 0); };
     children.push_back(nb::borrow(entry(own, names.modules)));
     if (!has_size(children.back(), nb::cast<Py_ssize_t>(item(layer, Field::children))) ||
         !(is_block || std::ranges::all_of(names.hooks, is_empty)) ||
         (reads_training && !nb::getattr(module, names.training).is(nb::getattr(block, names.training))) ||
-        !has_its_attributes(module, own, layer))
+        !has_its_attributes(module, own, layer, item(objects, index)))
       return nb::none();
     modules.append(module);
   }

@@ -18,7 +18,7 @@ from nearlight._block.layouts import as_given, as_image, as_result, output_layou
 from nearlight._block.log import LOG, Log, Ran, new_warner, write_when_compiled
 from nearlight._block.modes import has_dispatch_mode, has_function_mode
 from nearlight._block.precision import float32_precision
-from nearlight._block.recipe import ATTRIBUTE, Recipe, unchanged_layers
+from nearlight._block.recipe import ATTRIBUTE, Recipe, path_in, unchanged_layers
 from nearlight._block.recognition import recognise
 from nearlight._block.symbolic import Unsupported
 from nearlight._torch import constant_when_compiled, torch
@@ -244,7 +244,7 @@ def _run(
     for adapter in adapters:
         for tensor in lora.tensors_of(adapter):
             if type(tensor) not in plain or tensor.device != device or tensor.dtype not in DTYPES:
-                path = recipe.layers[adapter.layer].path
+                path = path_in(recipe.layers, adapter.layer)
                 return f"has a LoRA adapter on {path} of a type, a dtype or a device that does not fit"
     dtypes = result_dtypes(recipe, x.dtype, branch, None if parameters[-1] is None else parameters[-1].dtype)
     if dtypes is None:
@@ -301,7 +301,7 @@ def parameter_of(module: Any, name: str) -> Any:
 
 
 def path_of(recipe: Recipe, layer: int, name: str) -> str:
-    return f"{recipe.layers[layer].path}.{name}" if layer else name
+    return f"{path_in(recipe.layers, layer)}.{name}" if layer else name
 
 
 class Fused:

@@ -29,25 +29,42 @@ LOOKS_INTO_LAYERS = "has a LoRA adapter, but does more with its layers than call
 
 
 class Layer(NamedTuple):
-    """What the block's code can have read of one of its modules. The first is the block itself.
-
-    python/binding/layers.cpp reads these fields by their order.
-    """
+    """What the block's code can have read of one of its modules. The first is the block itself."""
 
     parent: int
     name: str
     path: str
-    kind: type[Module]
     methods: tuple[str, ...]  # which the module must not override
     children: int
     values: tuple[tuple[str, Any], ...]  # attributes that must stay equal
-    objects: tuple[tuple[str, Any], ...]  # attributes that must stay the same object
     tensors: tuple[str, ...]  # parameters and buffers, other than the kernels', that must stay there
     absent: tuple[str, ...]
+    kind: type[Module]
+    objects: tuple[tuple[str, Any], ...]  # attributes that must stay the same object
+
+
+class Layers(NamedTuple):
+    """Their records, with the plain data apart, since the compiler needs only one guard for all of that.
+
+    python/binding/layers.cpp reads these fields, and those of a record, by their order.
+    """
+
+    data: tuple[tuple[Any, ...], ...]
+    kinds: tuple[type[Module], ...]
+    objects: tuple[tuple[tuple[str, Any], ...], ...]
+
+
+def gathered(layers: Iterable[Layer]) -> Layers:
+    return Layers(*zip(*((layer[:-2], layer.kind, layer.objects) for layer in layers), strict=True))
+
+
+def path_in(layers: Layers, index: int) -> str:
+    path: str = layers.data[index][2]
+    return path
 
 
 class Recipe(NamedTuple):
-    layers: tuple[Layer, ...]
+    layers: Layers
     members: tuple[tuple[str, Any], ...]  # the block's functions and properties, as its class may be swapped
     watch: Watch
     reads_outside_data: bool
@@ -174,12 +191,12 @@ def unchanged_layers(block: Module, recipe: Recipe) -> tuple[list[Any], list[Ada
     for name, member in recipe.members:
         if getattr(type(block), name, None) is not member:
             return _changed("", name)
-    if not compiling and (same := native().same_layers(block, recipe.layers, reads_training)) is not None:
+    if not compiling and (same := native().same_layers(block, *recipe.layers, reads_training)) is not None:
         return same, []
     modules: list[Any] = []
     adapters: list[Adapter] = []
-    for parent, name, path, kind, methods, children, values, objects, tensors, absent in recipe.layers:
-        module = block
+    for parent, name, path, methods, children, values, tensors, absent in recipe.layers.data:
+        module, kind, objects = block, recipe.layers.kinds[len(modules)], recipe.layers.objects[len(modules)]
         if modules:
             module = modules[parent]._modules.get(name)
             if type(module) is not kind:

@@ -23,7 +23,7 @@ from nearlight._block.recipe import (
     UNWATCHED,
     Recipe,
     own_attributes,
-    record_layers,
+    gathered, record_layers,
     record_members,
     settings_of,
 )
@@ -399,6 +399,7 @@ def _work_out(block: Module, call: Call) -> Recipe:
     def length(weight: str) -> int:
         return next(extent for extent in shapes[weight] if extent != 1)
 
+    checks["layers"] = gathered(checks["layers"])
     return Recipe(
         **checks,
         steps=traced.steps,

@@ -12,7 +12,7 @@ from nearlight._block.formulas import NORM_STEP, Bindings, Steps, norm_of, read_
 from nearlight._block.fused import original_class
 from nearlight._block.lora import base_layers, without_lora
 from nearlight._block.reads import Reads
-from nearlight._block.recipe import Layer, Recipe
+from nearlight._block.recipe import Layer, Recipe, gathered
 from nearlight._block.recognition import WIDTHS, Call, Study, examining, is_eps, is_width, tests_types
 from nearlight._block.symbolic import Formula, Symbol, Unsupported
 from nearlight._torch import torch
@@ -180,8 +180,8 @@ def _work_out(module: Module, original: Any, convolution: torch.nn.Conv2d) -> La
         raise Unsupported("has a second convolution, or one whose weight does not fit it")
 
     _, checks = study.record({found[role] for role in owners}, Reads())
-    checks["layers"] = tuple(_without(checks["layers"], stand_ins))
-    paths = [layer.path for layer in checks["layers"]]
+    layers = tuple(_without(checks["layers"], stand_ins))
+    checks["layers"], paths = gathered(layers), [layer.path for layer in layers]
     places = {role: (paths.index(path), name, tuple(shapes[role])) for role, (path, name) in owners.items()}
     recipe = Recipe(
         **checks,
