@@ -105,7 +105,8 @@ class Settings {
     if (text == "rms") return convnext::Norm::rms;
     if (text == "simple") return convnext::Norm::simple;
     Name{operation_, "norm"}.fail(
-        PyExc_ValueError, std::string("must be 'layer', 'rms' or 'simple', but is ") + nb::repr(name).c_str());
+        PyExc_ValueError,
+        std::string("must be 'layer', 'rms' or 'simple', but is ") + nb::repr(name).c_str());
   }
 
   [[nodiscard]] float eps(std::string_view name, nb::handle number) const {
@@ -219,7 +220,8 @@ class Pass {
         [&](const Context& all) {
           const std::size_t used = place_stand_ins(all.workspace);
           convert::run(read.pairs(), convert::Way::widen, leader_.view.device, all.stream);
-          work(Context{all.stream, static_cast<std::byte*>(all.workspace) + used, all.workspace_bytes - used});
+          work(
+              Context{all.stream, static_cast<std::byte*>(all.workspace) + used, all.workspace_bytes - used});
           convert::run(written.pairs(), convert::Way::narrow, leader_.view.device, all.stream);
         });
   }
@@ -254,7 +256,8 @@ void block_forward(nb::handle x, nb::handle parameters, nb::handle sample_scale,
   const convnext::Options options = settings.options(pass.variant(std::move(variant)));
   convnext::Parameters no_gradients;
   pass.run(
-      arguments.parameters, no_gradients, [&] { return convnext::forward_workspace_bytes(arguments, options); },
+      arguments.parameters, no_gradients,
+      [&] { return convnext::forward_workspace_bytes(arguments, options); },
       [&](const Context& context) { convnext::forward(arguments, context, options); });
 }
 

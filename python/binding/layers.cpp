@@ -59,14 +59,14 @@ bool has_its_attributes(nb::handle module, nb::handle own, nb::handle layer, nb:
   };
   const auto is_there = [&](nb::handle name) { return !nb::getattr(module, name, nb::none()).is_none(); };
   return holds_for_all(item(layer, Field::methods), [&](nb::handle name) { return !entry(own, name); }) &&
-         holds_for_all(item(layer, Field::values), is_equal) &&
-         holds_for_all(objects, is_same) &&
+         holds_for_all(item(layer, Field::values), is_equal) && holds_for_all(objects, is_same) &&
          holds_for_all(item(layer, Field::tensors), is_there) &&
-         holds_for_all(item(layer, Field::absent), [&](nb::handle name) { return !nb::hasattr(module, name); });
+         holds_for_all(item(layer, Field::absent),
+                       [&](nb::handle name) { return !nb::hasattr(module, name); });
 }
 
 nb::object same_layers(nb::handle block, const nb::tuple& layers, const nb::tuple& kinds,
- const nb::tuple& objects, bool reads_training) {
+                       const nb::tuple& objects, bool reads_training) {
   const ModuleAttributes& names = module_attributes();
   nb::list modules;
   std::vector<nb::object> children;
@@ -74,9 +74,10 @@ nb::object same_layers(nb::handle block, const nb::tuple& layers, const nb::tupl
   for (const nb::handle layer : layers) {
     const std::size_t index = children.size();
     const bool is_block = index == 0;
-    const nb::object module = nb::borrow(
-        is_block ? block
-                 : entry(children.at(nb::cast<std::size_t>(item(layer, Field::parent))), item(layer, Field::name)));
+    const nb::object module =
+        nb::borrow(is_block ? block
+                            : entry(children.at(nb::cast<std::size_t>(item(layer, Field::parent))),
+                                    item(layer, Field::name)));
     if (!is_block && !(module.is_valid() && module.type().is(item(kinds, index)))) return nb::none();
     const nb::object own = nb::getattr(module, names.dict);
     const auto is_empty = [&](nb::handle hooks) { return has_size(entry(own, hooks), 0); };

@@ -159,7 +159,8 @@ Recipe recipe_for(cublasLtHandle_t handle, const LibraryProduct& p, std::size_t 
   const std::tuple key(handle, p.rows, p.columns, p.depth, p.order, p.operand_dtype, p.result_dtype,
                        bias_alignment, p.allows_tf32, workspace_bytes);
   static std::mutex mutex;
-  static auto& known = *new std::map<std::remove_const_t<decltype(key)>, Recipe>;  // other threads may still run at exit
+  static auto& known =
+      *new std::map<std::remove_const_t<decltype(key)>, Recipe>;  // other threads may still run at exit
   const std::scoped_lock lock(mutex);
   if (const auto found = known.find(key); found != known.end()) return found->second;
   if (known.size() == kMostRecipes) known.clear();

@@ -9,6 +9,7 @@ import downsampling_layers as layers
 import torch
 import torch.distributed as distributed
 from blocks import (
+    MetaStyleBlock,
     assert_close,
     exact_step,
     image,
@@ -56,6 +57,46 @@ def check_ddp(device):
         for _ in range(3):  # DDP rebuilds its buckets after the first step
             step(model, x, call=wrapped, fused=True)
             assert_close({name: parameter.grad for name, parameter in model.named_parameters()}, expected)
+
+
+class OtherForms(torch.nn.Module):
+    """A dilated filter with RMSNorm and no biases, LoRA, a mask, a causal sequence, and AdaLayerNorm."""
+
+    def __init__(self):
+        import peft
+        from test_masked_block import patches
+        from test_patch_sequences import AdaptiveBlock, Conditioned
+
+        super().__init__()
+        self.dilated = MetaStyleBlock(16)
+        self.dilated.dwconv = torch.nn.Conv2d(16, 16, 3, padding=2, dilation=2, groups=16, bias=False)
+        self.dilated.norm = torch.nn.RMSNorm(16, 1e-6)
+        lora = peft.LoraConfig(r=4, target_modules=["pwconv1", "pwconv2"])
+        self.adapted = peft.inject_adapter_in_model(lora, MetaStyleBlock(16))
+        self.frozen = MetaStyleBlock(16).requires_grad_(False)
+        self.masked = nearlight.nn.ConvNeXtV2Block(16)
+        self.causal = nearlight.nn.ConvNeXtBlock1d(16, causal=True)
+        self.adaptive = Conditioned(AdaptiveBlock(), 1)
+        self.register_buffer("visible", patches("cpu"))
+
+    def forward(self, x):
+        x = self.masked(self.frozen(self.adapted(self.dilated(x))), self.visible)
+        return self.adaptive(self.causal(x.flatten(2))).unflatten(2, x.shape[2:])
+
+
+def check_other_forms(device):
+    original, ranks = randomise(OtherForms()).to(device), distributed.get_world_size()
+    inputs = [image((3, 16, 6, 9), device, seed=rank) for rank in range(ranks)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", nearlight.FallbackWarning)  # our own blocks, in float64
+        steps = [exact_step(original, x) for x in inputs]
+    model = patched_copy(original)
+    wrapped = torch.nn.parallel.DistributedDataParallel(model)
+    for _ in range(3):
+        step(model, inputs[distributed.get_rank()], call=wrapped)
+        assert [call.ran_kernels for call in nearlight.explain(model).values()] == [True] * 6
+        found = {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
+        assert_close(found, {name: sum(s[name] for s in steps) / ranks for name in found})
 
 
 def check_fsdp2(device):
@@ -110,6 +151,11 @@ def test_the_stem_and_downsampling_under_ddp_and_fsdp2(device, tmp_path):
 
 def test_ddp_averages_gradients_without_a_stride_warning(device, tmp_path, capfd):
     run_ranks(check_ddp, device, 2, tmp_path)
+    assert "strides" not in capfd.readouterr().err
+
+
+def test_ddp_averages_the_gradients_of_every_other_form(device, tmp_path, capfd):
+    run_ranks(check_other_forms, device, 2, tmp_path)
     assert "strides" not in capfd.readouterr().err
 
 

@@ -79,7 +79,7 @@ def test_the_problems_layouts_and_unread_tensors_are_not_copied():
 
     with Recorder():
         convnextv2_backward(**arguments)
-    assert called["new_empty"] + called["new_empty_strided"] == 11 + 1  # the results and the workspace
+    assert called["new_empty"] + called["new_empty_strided"] == 11  # the results
     assert not called.keys() & {"copy_", "clone", "contiguous"}
 
 

@@ -95,6 +95,18 @@ def test_a_patched_model_follows_the_loss_curve():
     assert gap < spread / 100
 
 
+def test_the_sweep_names_the_points_at_which_a_patched_block_loses():
+    arguments = "sweep --device=cpu --widths 384 --batches 1 2 --seconds=0"
+    done = python("benchmarks/convnext_uses.py", *arguments.split())
+    assert done.returncode == 0, done.stderr
+    rows = re.findall(r"\| 384×14×14 \| (\d) \| ([\d.]+) / ([\d.]+) \|", done.stdout)
+    assert [batch for batch, _, _ in rows] == ["1", "2"]
+    for batch, *gains in rows:
+        for way, gain in zip(("training", "inference"), gains, strict=True):
+            is_named = f"batch {batch}, float32 {way}" in done.stdout.splitlines()[-1]
+            assert gain == "0.95" or is_named == (float(gain) < 0.95)
+
+
 def test_only_the_tf32_cases_allow_tf32():
     script = """
 import sys; sys.path.insert(0, "benchmarks")
@@ -113,6 +125,7 @@ for name in ("128x56x56-tf32", "128x56x56-fp32"):
     [
         "benchmarks/convnext_training.py toy --no-compile",
         "benchmarks/convnext_loss_curves.py",
+        "benchmarks/convnext_uses.py",
         "examples/finetune.py",
     ],
 )

@@ -102,7 +102,11 @@ def check_image(name: str, image: torch.Tensor) -> None:
 def forward_results(x: torch.Tensor, parameters: Tensors, settings: Settings, *, save: bool) -> list[Any]:
     """Room for y and, for training, x̂, r, Z and g. Z may be None, and g is without GRN."""
     allocate, shape = allocator(x), tuple(x.shape)
-    y = allocate(shape, strides_of(settings.layout, x), x.dtype) if settings.layout else _empty_image(allocate, x)
+    y = (
+        allocate(shape, strides_of(settings.layout, x), x.dtype)
+        if settings.layout
+        else _empty_image(allocate, x)
+    )
     if not save:
         return [y]
     branch_dtype = settings.branch_dtype
@@ -131,7 +135,10 @@ def backward_results(x: torch.Tensor, parameters: Tensors, wanted: str) -> list[
     grad_x = None if wanted == "parameters" else _empty_image(allocate, x)
     if wanted == "input":
         return [grad_x, *[None] * len(parameters)]
-    return [grad_x, *[None if p is None else allocate(tuple(p.shape), p.stride(), p.dtype) for p in parameters]]
+    return [
+        grad_x,
+        *[None if p is None else allocate(tuple(p.shape), p.stride(), p.dtype) for p in parameters],
+    ]
 
 
 def forward(

@@ -257,7 +257,7 @@ class ConvNeXtBlock(torch.autograd.Function):
 
 
 class FrozenConvNeXtBlock(torch.autograd.Function):
-    """Does not keep x. Double backward reaches it through a second result: x less its value, which is zero."""
+    """Does not keep x. Double backward reaches it through a second result: x less its own value."""
 
     @staticmethod
     def forward(ctx: Any, settings: Settings, *inputs: Any) -> Any:

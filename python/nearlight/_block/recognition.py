@@ -22,8 +22,9 @@ from nearlight._block.recipe import (
     LOOKS_INTO_LAYERS,
     UNWATCHED,
     Recipe,
+    gathered,
     own_attributes,
-    gathered, record_layers,
+    record_layers,
     record_members,
     settings_of,
 )

@@ -54,4 +54,4 @@ def define(
 
 def plain_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`apply`, without its search of the arguments for what `torch.func` has wrapped."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[attr-defined, no-any-return]
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
