@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "call.hpp"
+#include "ops/channel_norm/fold.hpp"
 
 namespace nearlight::binding {
 namespace {
@@ -70,11 +71,24 @@ void norm_backward(nb::handle grad_y, nb::handle saved, nb::handle mean, nb::han
       [&](const Context& context) { channel_norm::backward(arguments, context); });
 }
 
+void fold_weight(nb::handle weight, nb::handle bias, nb::handle scale, nb::handle shift, nb::handle matrix,
+                 nb::handle folded_bias) {
+  NormTensors take("channel_norm::fold");
+  const channel_norm::FoldArguments arguments{.weight = take.view("weight", weight),
+                                              .bias = take.view_if_given("bias", bias),
+                                              .scale = take.view_if_given("scale", scale),
+                                              .shift = take.view_if_given("shift", shift),
+                                              .matrix = take.view("matrix", matrix),
+                                              .folded_bias = take.view_if_given("folded_bias", folded_bias)};
+  run(take.leader(), [&](StreamView stream) { channel_norm::fold(arguments, stream); });
+}
+
 }  // namespace
 
 void bind_channel_norm(nb::module_& module) {
   const auto given = nb::arg();
   const auto any = nb::arg().none();
+  module.def("channel_norm_fold", fold_weight, given, any, any, any, given, any);
   module.def("channel_norm_forward", norm_forward, given, any, any, given, given, given, any, given);
   module.def("channel_norm_backward", norm_backward, given, given, any, given, given, given, given, given,
              given, any);

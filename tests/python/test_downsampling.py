@@ -217,3 +217,14 @@ def test_the_fake_kernels_agree_with_the_real_ones(device, make):
     for wanted in (False, True):
         arguments = y, *saved, *(p.detach() for p in parameters), 9, 14, x.dtype, wanted, wanted
         torch.library.opcheck(backward, arguments, test_utils=tests[:2])
+
+
+@pytest.mark.parametrize(("at", "name"), list(enumerate(["weight", "bias", "scale", "shift"])))
+def test_the_operator_refuses_a_parameter_of_another_shape(device, at, name):
+    layer = downsampling().to(device)
+    norm, convolution = layer
+    parameters = [convolution.weight, convolution.bias, norm.weight, norm.bias]
+    parameters[at] = parameters[at][..., 1:]
+    settings = Settings(False, torch.bfloat16, torch.bfloat16, 1e-6, "chw,,cw,c")
+    with pytest.raises(ValueError, match=f"fold: {name} must have shape"):
+        torch.ops.nearlight.downsampling_forward(input_for(layer, device), *parameters, *settings)

@@ -87,14 +87,15 @@ def _as_weight(matrix: Tensor, weight: Tensor) -> Tensor:
     return matrix.as_strided(shape, (p * p * c, 1, p * c, c))
 
 
-def _weight_matrix(weight: Tensor, patches: Tensor, gamma: Tensor | None = None) -> Tensor:
-    """In the patches' order and dtype, and times `gamma`, which is [C, 1, 1]."""
+def _empty_matrix(weight: Tensor, patches: Tensor) -> Tensor:
     depth = patches.shape[1]
-    matrix = allocator(patches)((weight.shape[0], depth), (depth, 1), patches.dtype)
-    if gamma is None:
-        _as_weight(matrix, weight).copy_(weight)
-    else:
-        torch.mul(weight, gamma, out=_as_weight(matrix, weight))
+    return allocator(patches)((weight.shape[0], depth), (depth, 1), patches.dtype)
+
+
+def _weight_matrix(weight: Tensor, patches: Tensor) -> Tensor:
+    """In the patches' order and dtype."""
+    matrix = _empty_matrix(weight, patches)
+    native().channel_norm_fold(weight, None, None, None, matrix, None)
     return matrix
 
 
@@ -107,11 +108,12 @@ def _sum_over_patches(grad: Tensor, patches: Tensor) -> Tensor:
     return torch.mm(grad.t(), patches)
 
 
-def _apply(patches: Tensor, matrix: Tensor, bias: Tensor | None, out: Tensor) -> None:
-    if bias is None:
-        torch.mm(patches, matrix.t(), out=out)
-    else:
-        torch.addmm(bias.to(out.dtype), patches, matrix.t(), out=out)
+def _convolve(patches: Tensor, weight: Tensor, bias: Any, gamma: Any, beta: Any, out: Tensor) -> None:
+    """With γ and β, if there are any, applied to the patches first."""
+    matrix = _empty_matrix(weight, patches)
+    folded_bias = allocator(patches)((weight.shape[0],), (1,), patches.dtype)
+    native().channel_norm_fold(weight, bias, gamma, beta, matrix, folded_bias)
+    torch.addmm(folded_bias, patches, matrix.t(), out=out)
 
 
 def forward_results(x: Tensor, weight: Tensor, settings: Settings) -> tuple[Tensor, Saved]:
@@ -135,7 +137,7 @@ def _stem(x: Tensor, parameters: Parameters, eps: float, y: Tensor, saved: Saved
     assert saved.convolved is not None
     patches = x.as_strided((b, h, w, p, p, c), (samples, p * down, p * across, down, across, channels))
     saved.patches.view(b, h, w, p, p, c).copy_(patches)
-    _apply(saved.patches, _weight_matrix(weight, saved.patches), bias, saved.convolved)
+    _convolve(saved.patches, weight, bias, None, None, saved.convolved)
     convolved = saved.convolved.as_strided((b, k, h, w), y.stride())
     native().channel_norm_forward(
         convolved, _floats(gamma), _floats(beta), 1, eps, _rows_of(y), saved.mean, saved.rstd
@@ -143,15 +145,11 @@ def _stem(x: Tensor, parameters: Parameters, eps: float, y: Tensor, saved: Saved
 
 
 def _downsample(x: Tensor, parameters: Parameters, eps: float, y: Tensor, saved: Saved) -> None:
-    weight, bias, gamma, beta = parameters
+    patch = parameters.conv_weight.shape[2]
     native().channel_norm_forward(
-        _dense_channels_last(x), None, None, weight.shape[2], eps, saved.patches, None, saved.rstd
+        _dense_channels_last(x), None, None, patch, eps, saved.patches, None, saved.rstd
     )
-    folded = _weight_matrix(weight, saved.patches, gamma.float().view(-1, 1, 1))
-    if beta is not None:
-        taps = weight.sum((2, 3), dtype=torch.float32)
-        bias = torch.mv(taps, beta.float()) if bias is None else torch.addmv(bias.float(), taps, beta.float())
-    _apply(saved.patches, folded, bias, _rows_of(y))
+    _convolve(saved.patches, *parameters, _rows_of(y))
 
 
 def forward(x: Tensor, parameters: Parameters, settings: Settings) -> tuple[Tensor, Saved]:

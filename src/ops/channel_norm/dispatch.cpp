@@ -8,6 +8,7 @@
 #include "core/argument_checker.hpp"
 #include "nearlight/channel_norm.hpp"
 #include "nearlight/runtime.hpp"
+#include "ops/channel_norm/float_dtype.hpp"
 #include "ops/channel_norm/problem.hpp"
 
 namespace nearlight::channel_norm {
@@ -75,10 +76,7 @@ class Tensors {
 
  private:
   Rows rows(std::string_view name, const TensorView& tensor, const Dims& shape, Use use) {
-    if (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16 && tensor.dtype != DType::f16)
-      check_.fail(name,
-                  fmt::format("must be float32, bfloat16 or float16, but is {}", name_of(tensor.dtype)));
-    void* data = take(name, tensor, tensor.dtype, shape, use);
+    void* data = take(name, tensor, check_float_dtype(check_, name, tensor), shape, use);
     check_.aligned_on_gpu(name, tensor, kRowAlignment);
     return {data, tensor.dtype};
   }
