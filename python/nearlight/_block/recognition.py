@@ -22,6 +22,7 @@ from nearlight._block.recipe import (
     LOOKS_INTO_LAYERS,
     UNWATCHED,
     Recipe,
+    gathered,
     own_attributes,
     record_layers,
     record_members,
@@ -399,6 +400,7 @@ def _work_out(block: Module, call: Call) -> Recipe:
     def length(weight: str) -> int:
         return next(extent for extent in shapes[weight] if extent != 1)
 
+    checks["layers"] = gathered(checks["layers"])
     return Recipe(
         **checks,
         steps=traced.steps,
