@@ -72,7 +72,7 @@ def images(batch: int, channels: int, side: int) -> Tensor:
 
 def twins(model: Any) -> dict[str, Any]:
     ours = copy.deepcopy(model.to(memory_format=torch.channels_last))
-    nearlight.patch(ours, downsampling=True)
+    nearlight.patch(ours)
     return {"ours": ours, "eager": model}
 
 
@@ -145,7 +145,7 @@ class MaskedEncoder(nn.Module):
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not is_dense:
-            nearlight.patch(self.downsampling, downsampling=True)
+            nearlight.patch(self.downsampling)
 
     def _dense_stage(self, blocks: Any, x: Tensor) -> Tensor:
         v = nn.functional.interpolate(self.visible[:, None].to(x.dtype), x.shape[2:])

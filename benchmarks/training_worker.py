@@ -200,11 +200,7 @@ def serve(
     force_gpu_variant(options.variant)
     # A layer that runs its own code would be timed under the wrong name.
     warnings.simplefilter("error", nearlight.FallbackWarning)
-    compiled = (
-        None
-        if to_compile is None
-        else compile_run(*to_compile, device, lock_path)
-    )
+    compiled = None if to_compile is None else compile_run(*to_compile, device, lock_path)
     pipe.send(describe(device))
     with contextlib.suppress(EOFError):
         while True:

@@ -28,6 +28,14 @@ __device__ inline int cluster_size() {
   return blocks;
 }
 
+/// True in one lane of the warp, always the same. Behind any other test, each of that lane's copies costs a
+/// loop over the lanes, of about 100 cycles.
+__device__ inline bool is_elected() {
+  int elected = 0;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
 /// Barrier `name`, from 1 to 15, opens once `threads` have come to it. Those that only arrive go on at once.
 __device__ inline void meet(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
@@ -117,9 +125,10 @@ __device__ inline void store_box(const void* map, int3 at, std::uint32_t from) {
       : "memory");
 }
 
-/// Waits until this thread's stores of boxes have read their shared memory.
-__device__ inline void wait_for_stores_to_read() {
-  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+/// Waits until all but the last `Pending` of this thread's stores of boxes have read their shared memory.
+template <int Pending = 0>
+__device__ void wait_for_stores_to_read() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
 /// Keeps later copies from overtaking this thread's loads from shared memory. A barrier alone does not.

@@ -3,6 +3,7 @@
 
 #include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/cluster.cuh"
 #include "cuda/ptx/matrix.cuh"
 #include "cuda/ptx/warpgroup.cuh"
 #include "cuda/ptx/wgmma.cuh"
@@ -22,6 +23,11 @@ inline constexpr int kPanelSteps = kPanelColumns / kStepDepth;
 /// The compiler can see that this one is the same in every lane.
 __device__ inline int warpgroup_index() { return __shfl_sync(0xffffffffU, thread_index() / kWarpgroup, 0); }
 __device__ inline int warp_in_group() { return warp_index() % kWarpgroupWarps; }
+
+/// True in one thread of the warpgroup, all of which call it.
+__device__ inline bool leads_group() {
+  return __shfl_sync(0xffffffffU, warp_in_group(), 0) == 0 && ptx::is_elected();
+}
 
 /// The first of a thread's two rows of a product; the other is 8 further.
 __device__ inline int product_row() { return warp_in_group() * kWarpRows + lane_index() / 4; }

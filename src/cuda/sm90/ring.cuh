@@ -63,6 +63,15 @@ class Ring {
     ptx::copy_box(to, &map, at, counter());
   }
 
+  /// For a box that every block of the cluster wants. They take such boxes in turn.
+  __device__ void load_shared(std::uint32_t to, const CUtensorMap& map, int3 at, int turn) const {
+    if (ptx::cluster_size() == 1) {
+      load(to, map, at);
+    } else if (ptx::rank_in_cluster() == turn % 2) {
+      ptx::copy_box_to_pair(to, &map, at, counter());
+    }
+  }
+
   /// Loads two boxes that lie `rows_apart`. If the cluster's other block wants the same, each loads one for
   /// both.
   __device__ void load_halves(std::uint32_t to, const CUtensorMap& map, int3 at, int rows_apart,
@@ -121,7 +130,7 @@ struct Roles {
   __device__ static void run(const Feed& feed, const Multiply& multiply) {
     if (const int group = warpgroup_index(); group == Groups) {
       ptx::set_registers<kFeeding, kAtLaunch>();
-      if (thread_index() % kWarpgroup == 0) feed();
+      if (leads_group()) feed();
       end();
     } else {
       ptx::set_registers<kMultiplying, kAtLaunch>();

@@ -65,7 +65,9 @@ BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device, P
       .grad_expanded_tile = std::min(choose_row_tile(shape.tokens(), shape.hidden, device), RowTile::rows_64),
       .grad_conv_tile = choose_row_tile(shape.tokens(), shape.channels, device),
       .slices = slices,
-      .parts = {.s_per_sample = slices.per_sample, .expand_bias = shape.batch * slices.per_sample, .project_bias = ceil_div(shape.tokens(), kConvertTile)}};
+      .parts = {.s_per_sample = slices.per_sample,
+                .expand_bias = shape.batch * slices.per_sample,
+                .project_bias = ceil_div(shape.tokens(), kConvertTile)}};
 }
 
 BackwardPlan plan_problem(const BackwardProblem& problem, const DeviceProperties& device, Products products) {

@@ -22,8 +22,8 @@ NEARLIGHT_HOST_DEVICE constexpr int staged_pixels(int pixels, std::size_t elemen
 
 /// The kernels count an image's pieces of 16 bytes in 32 bits.
 inline bool suits_strips(const Shape& shape) {
-  return shape.has_standard_filter() &&
-         std::int64_t{shape.tokens()} * shape.channels <= std::int64_t{1} << 34U;
+  return shape.has_standard_filter() && std::int64_t{shape.tokens()} * shape.channels <= std::int64_t{1}
+                                                                                             << 34U;
 }
 
 /// A strip is seven columns of a band of rows of one sample.
@@ -91,9 +91,9 @@ struct SlidingNorm {
   static SlidingNorm plan(const ForwardProblem& problem, const DeviceProperties& device) {
     if (!suits_strips(problem.shape) || problem.x.layout != Layout::nhwc) return {};
     const std::size_t element_bytes = size_of(problem.x.dtype);
-    const std::size_t warp_bytes =
-        sizeof(float) * kKeptFloats + element_bytes * kRowsInFlight * kStripChannels *
-                                          static_cast<std::size_t>(staged_pixels(kWindowWidth, element_bytes));
+    const std::size_t warp_bytes = sizeof(float) * kKeptFloats +
+                                   element_bytes * kRowsInFlight * kStripChannels *
+                                       static_cast<std::size_t>(staged_pixels(kWindowWidth, element_bytes));
     const int most_warps =
         std::min(kResidentStripWarps, static_cast<int>(device.shared_bytes_per_block / warp_bytes));
     const int all_warps = strip_warps(problem.shape);

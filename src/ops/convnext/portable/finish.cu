@@ -6,6 +6,7 @@
 #include "cuda/ptx/grid_dependency.cuh"
 #include "cuda/reduce.cuh"
 #include "ops/convnext/portable/backward_steps.hpp"
+#include "ops/convnext/portable/float_octets.cuh"
 
 namespace nearlight::convnext::gpu {
 namespace {
@@ -14,7 +15,7 @@ namespace finish_kernel {
 using namespace nearlight::cuda;
 
 constexpr int kThreads = 256;
-constexpr int kVector = 4;
+constexpr int kVector = Octet::kSize;
 constexpr int kTileLanes = kThreads / kFinishRows;
 constexpr int kTileColumns = kTileLanes * kVector;
 
@@ -30,51 +31,53 @@ __host__ __device__ int blocks_per_weight(const Shape& shape) {
   return ceil_div(shape.hidden, kFinishRows) * ceil_div(shape.channels, kTileColumns);
 }
 
-__device__ float4 weight_sum(const Parts& parts, std::int64_t size, int index) {
-  return sum_parts<float4, 8>(parts.values + index, size, 0, parts.count, 1);
+__device__ Octet weight_sum(const Shape& shape, const Parts& parts, int index) {
+  return sum_octets<4>(parts.values + index, std::int64_t{shape.channels} * shape.hidden, parts.count);
+}
+
+// `entry` also knows a bias that was not given.
+template <class Entry>
+__device__ Octet load_bias(const float* given, int first, const Entry& entry) {
+  if (given != nullptr) return load_unaligned_octet(given + first);
+  Octet bias;
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) bias[i] = entry(first + i);
+  return bias;
 }
 
 __device__ void finish_project_weight(const BackwardCall& call, int block) {
   const BackwardProblem& problem = call.problem;
   const int index = (block * kThreads + thread_index()) * kVector;
   if (index >= problem.shape.channels * problem.shape.hidden) return;
-  const int k = index % problem.shape.hidden;
   const float bias = __ldcg(problem.grad.project_bias + index / problem.shape.hidden);
-  const float shifts[kVector] = {problem.grn_bias(k), problem.grn_bias(k + 1), problem.grn_bias(k + 2),
-                                 problem.grn_bias(k + 3)};
-  const float4 sum =
-      weight_sum(call.scratch.project_weight, problem.shape.channels * problem.shape.hidden, index);
-  const float sums[kVector] = {sum.x, sum.y, sum.z, sum.w};
+  const Octet shifts = load_bias(problem.parameters.grn_bias, index % problem.shape.hidden,
+                                 [&](int k) { return problem.grn_bias(k); });
+  Octet sums = weight_sum(problem.shape, call.scratch.project_weight, index);
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) problem.grad.project_weight[index + i] = fmaf(bias, shifts[i], sums[i]);
+  for (int i = 0; i < kVector; ++i) sums[i] = fmaf(bias, shifts[i], sums[i]);
+  store_unaligned_octet(problem.grad.project_weight + index, sums);
 }
 
-// Stores four entries of dW1. Their terms of dwl, then of dbl, go to `terms`.
+// Stores eight entries of dW1. Their terms of dwl, then of dbl, go to `terms`.
 __device__ void finish_expand_vector(const BackwardCall& call, int k, int c, float (&terms)[2 * kVector]) {
   const BackwardProblem& problem = call.problem;
   const int index = k * problem.shape.channels + c;
-  float weights[kVector];
-  float scales[kVector];
-  float shifts[kVector];
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) {
-    weights[i] = problem.parameters.expand_weight[index + i];
-    scales[i] = problem.parameters.norm_weight[c + i];
-    shifts[i] = problem.norm_bias(c + i);
-  }
+  const Octet weights = load_unaligned_octet(problem.parameters.expand_weight + index);
+  Octet sums = weight_sum(problem.shape, call.scratch.expand_weight, index);
+  const Octet scales = load_unaligned_octet(problem.parameters.norm_weight + c);
+  const Octet shifts =
+      load_bias(problem.parameters.norm_bias, c, [&](int each) { return problem.norm_bias(each); });
   const float gain = load_or_one(call.scratch.gain);
   const float* bias_parts = call.scratch.expand_bias.values + k;
   const float bias = sum_terms(0, call.scratch.expand_bias.count, 1,
                                [&](int part) { return __ldcg(bias_parts + part * problem.shape.hidden); });
-  const float4 sum =
-      weight_sum(call.scratch.expand_weight, problem.shape.channels * problem.shape.hidden, index);
-  const float sums[kVector] = {sum.x, sum.y, sum.z, sum.w};
 #pragma unroll
   for (int i = 0; i < kVector; ++i) {
-    problem.grad.expand_weight[index + i] = gain * fmaf(bias, shifts[i], sums[i] * scales[i]);
     terms[i] = sums[i] * weights[i];
     terms[kVector + i] = bias * weights[i];
+    sums[i] = gain * fmaf(bias, shifts[i], sums[i] * scales[i]);
   }
+  store_unaligned_octet(problem.grad.expand_weight + index, sums);
 }
 
 __device__ void finish_expand_weight(const BackwardCall& call, int block) {

@@ -53,7 +53,8 @@ void launch_first_steps(const ForwardCall& call, StreamView stream) {
   if (call.plan.sliding.warps > 0) {
     launch_sliding_norm(call, stream);
     if (!call.plan.sliding.normalises(problem)) launch_token_norm(call, stream);
-  } else if (problem.shape.has_standard_filter() && problem.x.layout == Layout::nchw && problem.norm == Norm::layer) {
+  } else if (problem.shape.has_standard_filter() && problem.x.layout == Layout::nchw &&
+             problem.norm == Norm::layer) {
     launch_depthwise_norm(call, stream);
   } else {
     launch_filter_image(call, stream);

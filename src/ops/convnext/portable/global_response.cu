@@ -16,7 +16,8 @@ constexpr int kThreads = 512;
 __global__ void __launch_bounds__(kThreads) global_response(const __grid_constant__ ForwardCall call) {
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  float* response = call.scratch.response + static_cast<std::int64_t>(block_index()) * call.problem.shape.hidden;
+  float* response =
+      call.scratch.response + static_cast<std::int64_t>(block_index()) * call.problem.shape.hidden;
   respond_to_squares<kThreads>(call, block_index(),
                                [&](int k, const Octet& values) { store_octet(response + k, values); });
 }

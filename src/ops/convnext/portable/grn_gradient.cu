@@ -50,7 +50,8 @@ __device__ void sample_step(const BackwardCall& call, int sample) {
     const Octet norms = load_unaligned_octet(g + k);
     Octet values = load_octet(q + k);
 #pragma unroll
-    for (int i = 0; i < Octet::kSize; ++i) values[i] = problem.activation_factor(values[i], norms[i], m, mean_t);
+    for (int i = 0; i < Octet::kSize; ++i)
+      values[i] = problem.activation_factor(values[i], norms[i], m, mean_t);
     store_octet(q + k, values);
   });
 }

@@ -2,9 +2,8 @@
 // eight hidden channels at once.
 #pragma once
 
-#include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
-#include "cuda/reduce.cuh"
+#include "ops/convnext/portable/float_octets.cuh"
 
 namespace nearlight::convnext::gpu {
 
@@ -14,21 +13,6 @@ __device__ void for_each_hidden_octet(int hidden, const Visit& visit) {
 #pragma unroll 1
   for (int k = cuda::thread_index() * cuda::Octet::kSize; k < hidden; k += Threads * cuda::Octet::kSize)
     visit(k);
-}
-
-/// The sum of the octets at `from` in `count` rows of `width`.
-__device__ inline cuda::Octet sum_octets(const float* from, std::int64_t width, int count) {
-  struct Halves {
-    float4 low, high;
-    __device__ Halves operator+(const Halves& other) const {
-      return {cuda::operator+(low, other.low), cuda::operator+(high, other.high)};
-    }
-  };
-  const auto [low, high] = cuda::sum_loaded<Halves, 8>(0, count, 1, [&](int row) {
-    const auto* halves = reinterpret_cast<const float4*>(from + row * width);
-    return Halves{__ldcg(halves), __ldcg(halves + 1)};
-  });
-  return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
 }
 
 /// Calls use(k, κ) for the thread's octets, and returns m. Every thread of the block calls it. `norms_of(k)`
@@ -70,8 +54,8 @@ __device__ void respond_to_squares(const Call& call, int sample, const Use& use)
     const cuda::Octet scales = cuda::load_octet(call.scratch.square_scales + k);
     cuda::Octet g = sum_octets(call.scratch.square_parts + first * slices + k, hidden, slices);
 #pragma unroll
-    for (int i = 0; i < cuda::Octet::kSize; ++i)
-      call.scratch.global_norm[first + k + i] = g[i] = sqrtf(g[i]) / scales[i];
+    for (int i = 0; i < cuda::Octet::kSize; ++i) g[i] = sqrtf(g[i]) / scales[i];
+    store_unaligned_octet(call.scratch.global_norm + first + k, g);
     return g;
   };
   compute_response<Threads>(call.problem, call.scratch.response + first, norms_of, use);

@@ -92,7 +92,9 @@ class RowPieces {
   }
 
  private:
-  [[nodiscard]] __device__ unsigned per_pixel() const { return static_cast<unsigned>(shape_.channels) / kValues; }
+  [[nodiscard]] __device__ unsigned per_pixel() const {
+    return static_cast<unsigned>(shape_.channels) / kValues;
+  }
 
   const Shape& shape_;
   unsigned first_;
@@ -161,8 +163,8 @@ __device__ inline void load_taps(Taps& taps, float* staging, const float* weight
 /// Convolves a strip. window_of(stage) is the input's row in a stage of `rows`, and use(stage, row, values)
 /// takes a result, with the stage of the row three below it.
 template <class Stream, class WindowOf, class Use>
-__device__ void convolve_strip(const Shape& shape, const Strips::Strip& strip, const Taps& taps,
-                               float bias, const Stream& rows, const WindowOf& window_of, const Use& use) {
+__device__ void convolve_strip(const Shape& shape, const Strips::Strip& strip, const Taps& taps, float bias,
+                               const Stream& rows, const WindowOf& window_of, const Use& use) {
   constexpr int kLast = kFilterSize - 1;
   // The rows move up for free, through a multiply-add's destination.
   StripRow sums[kFilterSize];

@@ -139,8 +139,8 @@ void launch_sliding_norm(const ForwardCall& call, StreamView stream) {
   const std::int64_t blocks_per_strip = plan.blocks_per_strip(shape);
   with_branch_and_residual(call.problem, [&]<class T, class Residual>(T, Residual) {
     launch<sliding_norm<T, Residual>>(
-        {"sliding_norm", stream, blocks_per_strip * plan.workers, plan.warps * kWarpSize,
-         plan.shared_bytes, Start::early, plan.most_shared_bytes},
+        {"sliding_norm", stream, blocks_per_strip * plan.workers, plan.warps * kWarpSize, plan.shared_bytes,
+         Start::early, plan.most_shared_bytes},
         call);
   });
 }

@@ -38,10 +38,10 @@ struct Epilogue {
     return {{bias(0), bias(1)}};
   }
 
-  __device__ void prefetch(const HiddenTile& /*tile*/) const {}
+  __device__ void prefetch(const HiddenTile& /*tile*/, int /*half*/) const {}
 
   __device__ void store(const HalfSums& values, const CUtensorMap& map, int3 corner) const {
-    if (thread_index() % kWarpgroup == 0) ptx::wait_for_stores_to_read();
+    if (leads_group()) ptx::wait_for_stores_to_read();
     meet_group(group);
 #pragma unroll
     for (int octet = 0; octet < kPieceOctets; ++octet) {

@@ -18,7 +18,7 @@ struct Maps {
 struct SharedStorage {
   HalfTile staged[2][2];  // [warpgroup][half]
   Product::Storage product;
-  std::uint64_t loaded[2];
+  std::uint64_t loaded[2][2];
 };
 
 template <class T>
@@ -27,7 +27,8 @@ struct Epilogue {
   const Maps& maps;
   SharedStorage& shared;
   int group;
-  int round = 0;
+  int phases = 0;  // a bit for each half
+  int last_half = 0;
 
   struct Rows {
     float response[2];
@@ -47,18 +48,24 @@ struct Epilogue {
     return found;
   }
 
-  __device__ void prefetch(const HiddenTile& tile) const {
-    const std::uint32_t counter = ptx::shared_address(&shared.loaded[group]);
-    ptx::wait_for_stores_to_read();
-    ptx::arrive_expecting(counter, 2 * sizeof(HalfTile));
-    for (int half = 0; half < 2; ++half)
-      ptx::copy_box(shared.staged[group][half].address(), &maps.expanded, tile.corner(half), counter);
+  __device__ void prefetch(const HiddenTile& tile, int half) const {
+    if (!leads_group()) return;
+    if (half < last_half) {
+      ptx::wait_for_stores_to_read<1>();
+    } else {
+      ptx::wait_for_stores_to_read();
+    }
+    const std::uint32_t counter = ptx::shared_address(&shared.loaded[group][half]);
+    ptx::arrive_expecting(counter, sizeof(HalfTile));
+    ptx::copy_box(shared.staged[group][half].address(), &maps.expanded, tile.corner(half), counter);
   }
 
   __device__ void finish(const HiddenTile& tile, int half, const Rows& rows, const HalfSums& grad) {
     constexpr int kAhead = 2;
     const HalfTile& staged = shared.staged[group][half];
-    if (half == 0) ptx::wait_for_phase(ptx::shared_address(&shared.loaded[group]), round++);
+    ptx::wait_for_phase(ptx::shared_address(&shared.loaded[group][half]), phases >> half);
+    phases ^= 1 << half;
+    last_half = half;
     std::uint32_t expanded[kPieceOctets][2];
 #pragma unroll
     for (int octet = 0; octet < kAhead; ++octet)
@@ -91,7 +98,8 @@ template <class T>
 __global__ void __launch_bounds__(Product::Block::kThreads, 1)
     grad_expanded(const __grid_constant__ BackwardCall call, const __grid_constant__ Maps maps) {
   auto& shared = aligned_storage<SharedStorage>();
-  if (thread_index() < 2) ptx::start_counter(ptx::shared_address(&shared.loaded[thread_index()]), 1);
+  if (thread_index() < 4)
+    ptx::start_counter(ptx::shared_address(&shared.loaded[thread_index() / 2][thread_index() % 2]), 1);
   Product::run<T>(call.problem.shape, maps.product, shared.product,
                   [&](int group) { return Epilogue<T>{call, maps, shared, group}; });
 }

@@ -24,6 +24,10 @@ struct HiddenTile {
     return {first_hidden + half * kProductRows, first_token, sample};
   }
 
+  [[nodiscard]] __device__ bool has_both_halves(const Shape& shape) const {
+    return corner(1).x < shape.hidden;
+  }
+
   /// The hidden channel of the thread's first or second row.
   [[nodiscard]] __device__ int hidden(int half, int row) const {
     return corner(half).x + product_row() + 8 * row;
@@ -49,13 +53,13 @@ __device__ inline std::uint32_t octet_address(const HalfTile& tile, int octet) {
 __device__ inline void store_half(const HalfTile& staged, const CUtensorMap& map, int3 corner, int group) {
   ptx::publish_operands();
   meet_group(group);
-  if (thread_index() % kWarpgroup == 0) ptx::store_box(&map, corner, staged.address());
+  if (leads_group()) ptx::store_box(&map, corner, staged.address());
   __syncwarp();
 }
 
 /// An epilogue has
 ///   `Rows rows(tile, half)`, the thread's constants, which load while the product runs;
-///   `prefetch(tile)`, which one thread calls once the product has started; and
+///   `prefetch(tile, half)`, which is called while the product runs; and
 ///   `finish(tile, half, rows, sums)`.
 template <int StageCount>
 class HiddenProduct {
@@ -150,7 +154,8 @@ class HiddenProduct {
 #pragma unroll 1
       for (int panel = 0; panel < depth; ++panel) {
         start_panel<T>(sums, ring.wait(), panel > 0);
-        if (panel == 0 && thread_index() % kWarpgroup == 0) epilogue.prefetch(tile);
+        if (panel == 0) epilogue.prefetch(tile, 0);
+        if (panel == depth - 1 && tile.has_both_halves(shape)) epilogue.prefetch(tile, 1);
         __syncwarp();
         ptx::wait_for_products<1>();
         if (panel > 0) previous.release();
@@ -167,13 +172,13 @@ class HiddenProduct {
 #pragma unroll 1
       for (int half = 0;; ++half) {
         epilogue.finish(tile, half, rows[0], sums[0]);
-        if (half == 1 || tile.corner(1).x >= shape.hidden) break;
+        if (half == 1 || !tile.has_both_halves(shape)) break;
         rows[0] = rows[1];
 #pragma unroll
         for (int i = 0; i < kPieceTokens / 2; ++i) sums[0][i] = sums[1][i];
       }
     }
-    if (thread_index() % kWarpgroup == 0) ptx::wait_for_stores_to_read();
+    if (leads_group()) ptx::wait_for_stores_to_read();
   }
 
   template <class T>

@@ -57,12 +57,13 @@ __device__ void add_panel(float (&sums)[Columns / 2], Step (&operands)[kPanelSte
 }
 
 __device__ void wait_for_staging() {
-  if (lane_index() == 0) ptx::wait_for_stores_to_read();
+  if (ptx::is_elected()) ptx::wait_for_stores_to_read();
   __syncwarp();
 }
 
 template <class T, int Columns>
-__device__ void take_tile(const BackwardCall& call, const CUtensorMap& result, bool with_norm, SharedStorage<Columns>& shared, int3 corner,
+__device__ void take_tile(const BackwardCall& call, const CUtensorMap& result, bool with_norm,
+                          SharedStorage<Columns>& shared, int3 corner,
                           const typename Tiles<Columns>::Tokens (&images)[kImages], const TokenRows& place,
                           typename Tiles<Columns>::StageRing& ring,
                           const float (&vectors)[kVectors][kNarrowHidden]) {
@@ -83,7 +84,7 @@ __device__ void take_tile(const BackwardCall& call, const CUtensorMap& result, b
     for (int step = 0; step < kPanelSteps; ++step) staging.store(grad_expanded[step], step);
     ptx::publish_operands();
     __syncwarp();
-    if (lane_index() == 0)
+    if (ptx::is_elected())
       ptx::store_box(&result, {k, corner.y + warp_in_group() * kWarpRows, corner.z}, staging.address());
     __syncwarp();
     float2& total = shared.bias_sums[warp_index()][k / kPanelColumns][lane_index()];
@@ -101,7 +102,8 @@ __device__ void take_tile(const BackwardCall& call, const CUtensorMap& result, b
 template <class T, int Columns>
 __global__ void __launch_bounds__(Roles<kGroups>::kThreads, 1)
     narrow_gradient(const __grid_constant__ BackwardCall call,
-                    const __grid_constant__ typename Tiles<Columns>::Maps maps, const __grid_constant__ CUtensorMap grad_expanded, bool with_norm) {
+                    const __grid_constant__ typename Tiles<Columns>::Maps maps,
+                    const __grid_constant__ CUtensorMap grad_expanded, bool with_norm) {
   auto& shared = aligned_storage<SharedStorage<Columns>>();
   const Shape& shape = call.problem.shape;
   if (warp_index() < kNarrowGradientWarps) {
@@ -141,8 +143,9 @@ void launch_narrow_gradient(const BackwardCall& call, StreamView stream) {
                                   Own::by_hidden(call.scratch.project_weight_t),
                                   Own::by_channel(call.scratch.expand_weight_t)};
     launch<narrow_gradient<T, Columns>>(
-        Roles<kGroups>::launch<SharedStorage<Columns>>("narrow_gradient", stream, call.runs.blocks, 1), call, maps,
-        map_by_sample(problem, call.scratch.grad_expanded.data, problem.shape.hidden, kWarpRows), fuses_norm(problem));
+        Roles<kGroups>::launch<SharedStorage<Columns>>("narrow_gradient", stream, call.runs.blocks, 1), call,
+        maps, map_by_sample(problem, call.scratch.grad_expanded.data, problem.shape.hidden, kWarpRows),
+        fuses_norm(problem));
   });
 }
 

@@ -51,8 +51,8 @@ class NarrowTiles {
   static CUtensorMap by_hidden(const OperandMatrix& weight) { return map_of(weight, kPanelColumns); }
   static CUtensorMap by_channel(const OperandMatrix& weight) { return map_of(weight, Columns); }
 
-  /// A warpgroup calls take(images, their corner and place, the ring, vectors) for each of its tiles, and then end().
-  /// element(vector, sample, k) gives the vectors.
+  /// A warpgroup calls take(images, their corner and place, the ring, vectors) for each of its tiles, and
+  /// then end(). element(vector, sample, k) gives the vectors.
   template <class Element, class Take, class End>
   __device__ static void run(const Shape& shape, const NarrowRuns& runs, const Maps& maps, Storage& shared,
                              const Element& element, const Take& take, const End& end) {

@@ -37,7 +37,7 @@ constexpr Kernels kernels_for(std::string_view name, bool recomputes_expanded) {
           .variant = "wgmma",
           .compute_capability = 90,
           .computes = [](DType branch) { return branch != DType::f32 && cuda::has_library_products(); },
-          .is_preferred = [](const Shape& shape, DType, Precision) { return has_enough_tiles(shape); },
+          .is_preferred = [](const Shape& shape, DType, Precision) { return pays(shape); },
           .recomputes_expanded = recomputes_expanded,
           .forward = kPass<ForwardProblem, Suits>,
           .backward = kPass<BackwardProblem, Suits>};

@@ -1,7 +1,6 @@
 #include "ops/convnext/wgmma/plan.hpp"
 
 #include <algorithm>
-#include "ops/convnext/knob.hpp"
 
 namespace nearlight::convnext::wgmma {
 
@@ -9,6 +8,14 @@ int tile_channels(const Shape& shape) {
   if (shape.channels <= kNarrowChannels) return std::max(round_up(shape.channels, 32), 64);
   // Every tile repeats the prologue, so fewer tiles count for more than less padding.
   return ceil_div(shape.channels, 192) == ceil_div(shape.channels, 256) ? 192 : 256;
+}
+
+bool pays(const Shape& shape) {
+  if (is_narrow(shape)) return true;
+  constexpr int kFewestTiles = 64;
+  const std::int64_t tiles = std::int64_t{ceil_div(shape.tokens(), kWideTokens)} * channel_tiles_of(shape);
+  const bool fills_pieces = shape.sample_tokens() >= pieces_of(shape).per_sample * (kPieceTokens * 4 / 5);
+  return tiles >= kFewestTiles && (fills_pieces || channel_tiles_of(shape) <= 2);
 }
 
 NarrowRuns NarrowRuns::of(const Shape& shape, int tiles_at_once, int multiprocessors) {
@@ -54,7 +61,7 @@ ForwardCall lay_out(const ForwardProblem& problem, const DeviceProperties& devic
   if (!adds_residual(problem)) call.scratch.branch = take(shape.tokens(), shape.channels);
   if (is_narrow(shape)) return call;
   // Where several tiles would each repeat GELU, writing A beside Z costs less.
-  call.stores_activated = knob("A", !problem.saves || channel_tiles_of(shape) > 1);
+  call.stores_activated = !problem.saves || channel_tiles_of(shape) > 1;
   if (call.stores_activated)
     call.activated = problem.saves ? take(shape.tokens(), shape.hidden) : call.scratch.expanded;
   call.response_offsets = take(shape.batch, round_up(shape.hidden, 64));
@@ -73,8 +80,11 @@ BackwardCall lay_out(const BackwardProblem& problem, const DeviceProperties& dev
                 .expand_bias = is_narrow(shape) ? runs.blocks * kNarrowGradientWarps
                                                 : shape.batch * pieces_of(shape).per_sample,
                 .project_bias = shape.batch * branch_slices.per_sample};
-  BackwardCall call{
-      {problem, plan, carve_scratch(carver, problem, plan)}, device.multiprocessors, splits, branch_slices, runs};
+  BackwardCall call{{problem, plan, carve_scratch(carver, problem, plan)},
+                    device.multiprocessors,
+                    splits,
+                    branch_slices,
+                    runs};
   // Always there, since a size query cannot tell whether GRN is.
   auto* const peaks = carver.take<unsigned>(shape.batch);
   if (problem.parameters.has_grn()) call.scratch.sample_peaks = peaks;

@@ -31,12 +31,9 @@ int tile_channels(const Shape& shape);
 
 inline int channel_tiles_of(const Shape& shape) { return ceil_div(shape.channels, tile_channels(shape)); }
 
-/// With fewer, most multiprocessors idle, and cuBLASLt's small tiles win. Whether Z is saved must not depend
-/// on the batch, so narrow blocks always count.
-inline bool has_enough_tiles(const Shape& shape) {
-  constexpr int kFewestTiles = 64;
-  return is_narrow(shape) || ceil_div(shape.tokens(), kWideTokens) > (kFewestTiles - 1) / channel_tiles_of(shape);
-}
+/// cuBLASLt wins where our tiles leave most multiprocessors idle, and where very wide blocks leave a fifth of
+/// each piece empty. Whether Z is saved must not depend on the batch, so narrow blocks always pay.
+bool pays(const Shape& shape);
 
 NEARLIGHT_HOST_DEVICE inline int hidden_tiles(const Shape& shape) {
   return ceil_div(shape.hidden, kHiddenTile);

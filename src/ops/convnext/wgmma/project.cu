@@ -48,9 +48,9 @@ __device__ void feed(const ForwardCall& call, const WideTiles& tiles, SharedStor
   const Shape& shape = call.problem.shape;
   const std::int64_t padded = round_up(shape.hidden, kPanelColumns);
   tiles.feed<Columns>(shape, shared.ring, 2 * kRowBytes,
-                      [&](Stage<Columns>& stage, int first_token, int k, std::uint32_t counter) {
+                      [&](Stage<Columns>& stage, int first_sample, int k, std::uint32_t counter) {
                         for (int i = 0; i < 2; ++i) {
-                          const int sample = min(first_token / shape.sample_tokens() + i, shape.batch - 1);
+                          const int sample = min(first_sample + i, shape.batch - 1);
                           ptx::copy_run(ptx::shared_address(stage.offsets[i]),
                                         static_cast<const T*>(call.response_offsets) + sample * padded + k,
                                         kRowBytes, counter);

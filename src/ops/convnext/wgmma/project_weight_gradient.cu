@@ -27,8 +27,9 @@ template <int Columns>
 struct Stage {
   static constexpr bool kIsNarrow = Columns <= kNarrowChannels;
   static constexpr int kPanels = ceil_div(Columns, kPanelColumns);
+  static constexpr int kSourcePanels = kIsNarrow ? kPanels : kHiddenTile / kPanelColumns;
 
-  Chunk source[kIsNarrow ? kPanels : 2];
+  Chunk source[kSourcePanels];
   Chunk grad_branch[kPanels];
 };
 
@@ -96,18 +97,23 @@ __device__ void feed(const BackwardCall& call, const Maps& maps, const Share& sh
 #pragma unroll 1
     for (int token = slice.first_token; token < slice.end_token; token += kGroupTokens, ring.advance()) {
       const Stage<Columns>& stage = ring.claim(sizeof(Stage<Columns>));
-      const auto load = [&](const auto& panels, const CUtensorMap& map, int first_column, bool is_shared) {
-#pragma unroll 1
-        for (const Chunk& panel : panels) {
-          ring.load_halves(panel.address(), map,
-                           {first_column, token - slice.sample * shape.sample_tokens(), slice.sample},
-                           kGroupTokens / 2, is_shared && ptx::cluster_size() > 1);
-          first_column += kPanelColumns;
-        }
+      const auto corner = [&](int first_column, int panel) {
+        return int3{first_column + panel * kPanelColumns, token - slice.sample * shape.sample_tokens(),
+                    slice.sample};
       };
-      load(stage.source, maps.source, Stage<Columns>::kIsNarrow ? 0 : share.first_hidden,
-           Stage<Columns>::kIsNarrow);
-      load(stage.grad_branch, maps.grad_branch, share.channel_tile * Columns, true);
+#pragma unroll
+      for (int panel = 0; panel < Stage<Columns>::kSourcePanels; ++panel) {
+        if constexpr (Stage<Columns>::kIsNarrow) {
+          ring.load_shared(stage.source[panel].address(), maps.source, corner(0, panel), panel + 1);
+        } else {
+          ring.load(stage.source[panel].address(), maps.source, corner(share.first_hidden, panel));
+        }
+      }
+#pragma unroll
+      for (int panel = 0; panel < Stage<Columns>::kPanels; ++panel) {
+        ring.load_shared(stage.grad_branch[panel].address(), maps.grad_branch,
+                         corner(share.channel_tile * Columns, panel), panel);
+      }
     }
   }
 }
@@ -228,7 +234,8 @@ class RunningSum {
       ptx::begin_products();
 #pragma unroll
       for (int step = 0; step < steps; ++step)
-        ptx::multiply<T, kDown>(sums_, operands[step], stage.grad_branch[0].template operand<kDown>(step), true);
+        ptx::multiply<T, kDown>(sums_, operands[step], stage.grad_branch[0].template operand<kDown>(step),
+                                true);
       ptx::commit_products();
     };
     has_all_steps(tokens) ? start(kPanelSteps) : start(1);
@@ -253,8 +260,9 @@ class RunningSum {
 #pragma unroll
       for (int j = 0; j < 4 * steps; ++j) {
         std::uint32_t& pair = activated_[j / 4][j % 4];
-        const float2 z = kIsNarrow ? float2{expanded_[2 * j] + bias_[j % 2], expanded_[2 * j + 1] + bias_[j % 2]}
-                                   : unpack_pair<T>(pair);
+        const float2 z = kIsNarrow
+                             ? float2{expanded_[2 * j] + bias_[j % 2], expanded_[2 * j + 1] + bias_[j % 2]}
+                             : unpack_pair<T>(pair);
         pair = pack_pair<T>(activate<T>(z.x).value, activate<T>(z.y).value);
       }
     };
@@ -298,7 +306,8 @@ class RunningSum {
     // Or the compiler would keep the addresses of W2's pairs until here.
     const int first = ptx::fresh_thread_index() % 4 * 2 + share_.channel_tile * Columns;
     float* part = call_.scratch.project_weight.values +
-                  (static_cast<std::int64_t>(share_.split) * shape.channels + first) * shape.hidden + hidden(0);
+                  (static_cast<std::int64_t>(share_.split) * shape.channels + first) * shape.hidden +
+                  hidden(0);
 #pragma unroll
     for (int octet = 0; octet < Columns / 8; ++octet, part += 8 * shape.hidden) {
       if (first + 8 * octet >= shape.channels) break;
@@ -344,7 +353,7 @@ void launch_project_weight_gradient(const BackwardCall& call, StreamView stream)
   const BackwardProblem& problem = call.problem;
   const Shape& shape = problem.shape;
   const auto map = [&](const void* data, int columns) {
-    return map_by_sample(problem, data, columns, kGroupTokens / 2);
+    return map_by_sample(problem, data, columns, kGroupTokens);
   };
   const Maps maps{is_narrow(shape) ? map(call.scratch.normalized.data, shape.channels)
                                    : map(problem.expanded, shape.hidden),

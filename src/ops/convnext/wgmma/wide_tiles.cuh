@@ -41,19 +41,21 @@ struct WideTiles {
     }
   }
 
-  /// more(stage, first token, first hidden channel) loads the `more_bytes` that a stage has besides its
-  /// operands.
+  /// more(stage, the tile's first sample, first hidden channel, counter) loads the `more_bytes` that a stage
+  /// has besides its operands.
   template <int Columns, class Storage, class More>
   __device__ void feed(const Shape& shape, Storage& storage, int more_bytes, const More& more) const {
     Ring ring(storage);
     for_each<Columns>([&](int first_token, int first_channel) {
+      std::uint32_t sample = first_token / shape.sample_tokens();
+      ptx::pin(sample);  // or it would be divided out for every stage
 #pragma unroll 1
       for (int k = 0; k < shape.hidden; k += kPanelColumns, ring.advance()) {
         auto& stage = ring.claim((kWideTokens + Columns) * kRowBytes + more_bytes);
         ring.load_halves(stage.tokens.address(), tokens, {k, first_token, 0}, kWideTokens / 2, shares_tokens);
         ring.load_halves(stage.weights.address(), weights, {k, first_channel, 0}, Columns / 2,
                          !shares_tokens);
-        more(stage, first_token, k, ring.counter());
+        more(stage, static_cast<int>(sample), k, ring.counter());
       }
     });
   }
