@@ -125,6 +125,25 @@ TEST_F(Wgmma, KeepsOneSamplesOverflowFromTheOthers) {
   }
 }
 
+TEST_F(Wgmma, KeepsAnOverflowOfOneSamplesResponseFromTheOthers) {
+  for (const BlockShape& shape : {kNarrowBlock, kWideBlock}) {
+    BlockInputs inputs = random_block(shape);
+    std::ranges::fill(inputs.sample_scale, 1.0);
+    // The first sample lies along the first hidden channel's weights, and the filter passes it on.
+    for (std::size_t i = 0; i < inputs.parameters[kWd].size(); ++i)
+      inputs.parameters[kWd][i] = i % shape.taps() == shape.taps() / 2 ? 1 : 0;
+    for (std::size_t i = 0; i < shape.sample_tokens() * shape.channels; ++i)
+      inputs.x[i] = 16 * inputs.parameters[kW1][i % shape.channels];
+    inputs.parameters[kGamma][0] = 1024;
+    const BackwardCase call(Device::cuda(), inputs, as_saved(shape, {DType::f16, DType::f32}),
+                            Values{0x1p-8, 1, 1, 1});
+    kernels_for(shape, 2).run(call);
+    EXPECT_FALSE(std::isfinite(call.results().parameters[kW2][0])) << "a loss scaler sees it";
+    for (std::size_t sample = 1; sample < shape.batch; ++sample)
+      EXPECT_LE(error_of_dx(call, shape, sample), 1e-3) << sample;
+  }
+}
+
 TEST_F(Wgmma, IsRightWhereTheResponseVanishes) {
   for (const BlockShape& shape : {kNarrowBlock, kWideBlock}) {
     BlockInputs inputs = random_block(shape);

@@ -123,6 +123,7 @@ template <class T, int Columns>
 class RunningSum {
   using Storage = SharedStorage<Columns>;
   static constexpr bool kIsNarrow = Stage<Columns>::kIsNarrow;
+  static constexpr bool kCanOverflow = std::is_same_v<T, __half>;
   static constexpr int kHeldWeights = Columns / 4 - 4 * Storage::kWeightVectors;
 
  public:
@@ -296,9 +297,18 @@ class RunningSum {
       const float total = terms[row] + terms[row + 2];
       const float growth = sum_over_lanes<1, 4>(total - totals_[row]);
       totals_[row] = total;
+      if (kCanOverflow && !isfinite(total)) start_anew(row);
       if (lane_index() % 4 == 0 && hidden(row) < call_.problem.shape.hidden)
         part[hidden(row)] = quick_quotient(growth, 1 + unpack_pair<T>(offsets[row]).x);
     }
+  }
+
+  // One sample's A·κ may overflow. The gradient of W2 must show that, but the other samples' s must not.
+  __device__ void start_anew(int row) {
+#pragma unroll
+    for (int i = 0; i < Columns / 4; ++i) sums_[i / 2 * 4 + 2 * row + i % 2] = 0;
+    totals_[row] = 0;
+    overflowed_ |= 1U << row;
   }
 
   __device__ void store_sum() const {
@@ -313,7 +323,9 @@ class RunningSum {
       if (first + 8 * octet >= shape.channels) break;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (hidden(i / 2) < shape.hidden) part[i % 2 * shape.hidden + i / 2 * 8] = sums_[4 * octet + i];
+        if (hidden(i / 2) < shape.hidden)
+          part[i % 2 * shape.hidden + i / 2 * 8] =
+              (overflowed_ & 1U << i / 2) != 0 ? NAN : sums_[4 * octet + i];
       }
     }
   }
@@ -326,6 +338,7 @@ class RunningSum {
   Step activated_[kPanelSteps] = {};
   std::uint32_t weights_[kHeldWeights];  // W2, in pairs that lie as the sums do
   float totals_[2] = {};                 // the lane's part of D
+  unsigned overflowed_ = 0;              // a bit for each row
 
   // For a narrow block.
   Step folded_[kIsNarrow ? Columns / kStepDepth : 1];  // V
