@@ -159,7 +159,7 @@ def patch(model: torch.nn.Module, *, downsampling: bool = True) -> PatchReport:
     name and state_dict key. A block that the kernels cannot compute exactly as written is skipped, and one
     that later gains a hook, say, runs its own code and warns. A second call looks at each block afresh.
 
-    It also takes the stem and the downsampling layers, for 16-bit work on a GPU, unless `downsampling` is false.
+    With `downsampling`, it also takes the stem and the downsampling layers, for 16-bit work on a GPU.
     """
     modules = _modules_of("patch", model)
     if not isinstance(downsampling, bool):

@@ -170,9 +170,9 @@ class HiddenProduct {
 
       // Rolled, since one half's code already fills the instruction cache.
 #pragma unroll 1
-      for (int half = 0;; ++half) {
+      for (int half = 0; half < (tile.has_both_halves(shape) ? 2 : 1); ++half) {
         epilogue.finish(tile, half, rows[0], sums[0]);
-        if (half == 1 || !tile.has_both_halves(shape)) break;
+        // Also after the last half: without that, ptxas finds no free registers among the sums.
         rows[0] = rows[1];
 #pragma unroll
         for (int i = 0; i < kPieceTokens / 2; ++i) sums[0][i] = sums[1][i];
