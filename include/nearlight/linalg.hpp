@@ -15,8 +15,6 @@
 //   polar        A = U H                      U is m × n; H is n × n, Hermitian and positive semidefinite
 //   solve        A X = B, or X A = B          solve_triangular reads one triangle of A
 //
-// On a GPU, qr_complete, svd_full, eigh, eigvalsh and polar need a shorter side of at most 512.
-//
 // In each column of the SVD's U and of eigh's V, the first entry of the largest magnitude is real and
 // positive. So it is in the columns of Q and the rows of Vh after the k-th.
 //
@@ -152,8 +150,8 @@ class SumPlan;
 }  // namespace detail
 
 // A plan checks and sorts its blocks once, and keeps their table on the device. It holds no data, so it runs
-// on any buffers and streams, also at the same time, and its copies share the table. Making one, and
-// destroying its last copy, may wait for the device.
+// on any buffers and streams, also at the same time, and its copies share the table. Making one waits
+// only for that table's copy. Destroying its last copy waits for the device now and then.
 
 /// c[i] = alpha · op_a(a[i]) · op_b(b[i]) + beta · c[i].
 class MatmulPlan {

@@ -1,6 +1,6 @@
-// cuBLAS's products and cuSOLVER's QR and SVD, as they are, for float32, float64, complex64 and complex128.
-// Matrices are column-major. A handle belongs to the GPU that was current when it was made, and to one thread
-// at a time. It is never destroyed, since the driver may be gone by the time that statics are.
+// cuBLAS's products and cuSOLVER's factorizations, as they are, in float32, float64, complex64 and
+// complex128. Matrices are column-major. A handle belongs to the GPU that was current when it was made, and
+// to one thread at a time. It is never destroyed, since the driver may be gone by the time that statics are.
 #pragma once
 
 #include <cublas_v2.h>
@@ -154,7 +154,19 @@ class Cusolver {
     int rows = 0;
     int columns = 0;
     void* a = nullptr;
-    void* tau = nullptr;  ///< min(rows, columns) elements
+    void* tau = nullptr;       ///< min(rows, columns) elements
+    bool is_complete = false;  ///< Q is square, and `a` has room for that
+
+    [[nodiscard]] int q_columns() const { return is_complete ? rows : std::min(rows, columns); }
+  };
+
+  /// It reads the lower triangle, and leaves the vectors in `a`.
+  struct Eigh {
+    DType dtype = DType::f64;
+    int size = 0;
+    bool with_vectors = true;
+    void* a = nullptr;
+    void* values = nullptr;
   };
 
   /// The SVD destroys `a`. It wants memory for the vectors even where it does not compute them.
@@ -167,6 +179,7 @@ class Cusolver {
     void* u = nullptr;
     void* s = nullptr;
     void* v = nullptr;
+    bool is_full = false;
   };
 
   static constexpr int kLargestBatchedJacobi = 32;
@@ -193,8 +206,8 @@ class Cusolver {
     int to_reflect = 0;
     int to_form = 0;
     api().geqrf_length(qr.dtype, handle_, qr.rows, qr.columns, Untyped{qr.a}, qr.rows, &to_reflect);
-    api().orgqr_length(qr.dtype, handle_, qr.rows, rank, rank, Untyped{qr.a}, qr.rows, Untyped{qr.tau},
-                       &to_form);
+    api().orgqr_length(qr.dtype, handle_, qr.rows, qr.q_columns(), rank, Untyped{qr.a}, qr.rows,
+                       Untyped{qr.tau}, &to_form);
     return std::max({to_reflect, to_form, 1});
   }
 
@@ -204,26 +217,26 @@ class Cusolver {
                 Untyped{work.memory}, work.length, work.info);
   }
 
-  /// Turns the reflectors into the thin Q.
+  /// Turns the reflectors into Q.
   void form_q(const Qr& qr, const Work& work) {
     const int rank = std::min(qr.rows, qr.columns);
-    api().orgqr(qr.dtype, handle_, qr.rows, rank, rank, Untyped{qr.a}, qr.rows, Untyped{qr.tau},
+    api().orgqr(qr.dtype, handle_, qr.rows, qr.q_columns(), rank, Untyped{qr.a}, qr.rows, Untyped{qr.tau},
                 Untyped{work.memory}, work.length, work.info);
   }
 
   int jacobi_length(const Svd& svd) {
     int length = 0;
-    api().gesvdj_length(svd.dtype, handle_, job_of(svd), kThin, svd.rows, svd.columns, Untyped{svd.a},
-                        svd.rows, Untyped{svd.s}, Untyped{svd.u}, svd.rows, Untyped{svd.v}, svd.columns,
-                        &length, jacobi_);
+    api().gesvdj_length(svd.dtype, handle_, job_of(svd), svd.is_full ? 0 : 1, svd.rows, svd.columns,
+                        Untyped{svd.a}, svd.rows, Untyped{svd.s}, Untyped{svd.u}, svd.rows, Untyped{svd.v},
+                        svd.columns, &length, jacobi_);
     return std::max(length, 1);
   }
 
-  /// The thin SVD by gesvdj, which waits for the stream. `v` gets V.
+  /// The SVD by gesvdj, which waits for the stream. `v` gets V.
   void jacobi(const Svd& svd, const Work& work) {
-    api().gesvdj(svd.dtype, handle_, job_of(svd), kThin, svd.rows, svd.columns, Untyped{svd.a}, svd.rows,
-                 Untyped{svd.s}, Untyped{svd.u}, svd.rows, Untyped{svd.v}, svd.columns, Untyped{work.memory},
-                 work.length, work.info, jacobi_);
+    api().gesvdj(svd.dtype, handle_, job_of(svd), svd.is_full ? 0 : 1, svd.rows, svd.columns, Untyped{svd.a},
+                 svd.rows, Untyped{svd.s}, Untyped{svd.u}, svd.rows, Untyped{svd.v}, svd.columns,
+                 Untyped{work.memory}, work.length, work.info, jacobi_);
   }
 
   int batched_jacobi_length(const Svd& svd, int count) {
@@ -247,20 +260,31 @@ class Cusolver {
     return std::max(length, 1);
   }
 
-  /// The thin SVD by gesvd, which waits for the stream and takes no wide matrix. `v` gets Vᴴ.
+  /// The SVD by gesvd, which waits for the stream and takes no wide matrix. `v` gets Vᴴ.
   void qr_iteration(const Svd& svd, const Work& work) {
-    const signed char job = svd.with_vectors ? 'S' : 'N';
+    const signed char job = !svd.with_vectors ? 'N' : svd.is_full ? 'A' : 'S';
     api().gesvd(svd.dtype, handle_, job, job, svd.rows, svd.columns, Untyped{svd.a}, svd.rows, Untyped{svd.s},
                 Untyped{svd.u}, svd.rows, Untyped{svd.v}, svd.columns, Untyped{work.memory}, work.length,
                 Untyped{nullptr}, work.info);
+  }
+
+  int eigh_length(const Eigh& eigh) {
+    int length = 0;
+    api().syevd_length(eigh.dtype, handle_, job_of(eigh), CUBLAS_FILL_MODE_LOWER, eigh.size, Untyped{eigh.a},
+                       eigh.size, Untyped{eigh.values}, &length);
+    return std::max(length, 1);
+  }
+
+  /// By divide and conquer, which waits for the stream.
+  void eigh(const Eigh& eigh, const Work& work) {
+    api().syevd(eigh.dtype, handle_, job_of(eigh), CUBLAS_FILL_MODE_LOWER, eigh.size, Untyped{eigh.a},
+                eigh.size, Untyped{eigh.values}, Untyped{work.memory}, work.length, work.info);
   }
 
  private:
   using Untyped = vendor_detail::Untyped;
   template <class Signature>
   using Routine = vendor_detail::Routine<Signature>;
-
-  static constexpr int kThin = 1;
 
   struct Api {
     ToolkitLibrary library{"cusolver", CUSOLVER_VER_MAJOR};
@@ -283,6 +307,9 @@ class Cusolver {
     Routine<decltype(cusolverDnZgesvdjBatched)> batched{library, "cusolverDn", "gesvdjBatched"};
     Routine<decltype(cusolverDnZgesvd_bufferSize)> gesvd_length{library, "cusolverDn", "gesvd_bufferSize"};
     Routine<decltype(cusolverDnZgesvd)> gesvd{library, "cusolverDn", "gesvd"};
+    Routine<decltype(cusolverDnZheevd_bufferSize)> syevd_length{library, "cusolverDn", "syevd_bufferSize",
+                                                                "heevd_bufferSize"};
+    Routine<decltype(cusolverDnZheevd)> syevd{library, "cusolverDn", "syevd", "heevd"};
   };
 
   static const Api& api() {
@@ -290,8 +317,9 @@ class Cusolver {
     return loaded;
   }
 
-  static cusolverEigMode_t job_of(const Svd& svd) {
-    return svd.with_vectors ? CUSOLVER_EIG_MODE_VECTOR : CUSOLVER_EIG_MODE_NOVECTOR;
+  template <class Problem>
+  static cusolverEigMode_t job_of(const Problem& problem) {
+    return problem.with_vectors ? CUSOLVER_EIG_MODE_VECTOR : CUSOLVER_EIG_MODE_NOVECTOR;
   }
 
   cusolverDnHandle_t handle_ = nullptr;

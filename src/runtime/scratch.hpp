@@ -33,9 +33,6 @@ class Scratch {
   Scratch() = default;
   Scratch(Device device, std::size_t bytes, StreamView stream);
 
-  /// Memory that outlives a call.
-  explicit Scratch(Buffer buffer) : pooled_(std::move(buffer)) {}
-
   [[nodiscard]] void* data() const { return lent_ ? lent_.get() : pooled_.data(); }
 
  private:

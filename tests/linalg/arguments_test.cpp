@@ -60,20 +60,6 @@ TEST_F(LinalgArguments, CholeskyTakesSquareMatricesInEachForm) {
   EXPECT_REFUSED(factorize(Method::cholesky, r_, {}), "cholesky: results must have 1 entries, but has 0");
 }
 
-TEST_F(LinalgArguments, WhatHasNoKernelsRefusesAGpu) {
-  TensorView on_gpu = array(0, {513, 513});
-  on_gpu.device = Device::cuda();
-  const Matrices one(&on_gpu, 1);
-  const std::vector<Block> blocks = packed(std::vector<Shape>{{1, 1}});
-  const char* const not_yet = "does not run on a GPU yet";
-  for (const Method method :
-       {Method::eigh, Method::eigvalsh, Method::polar, Method::qr_complete, Method::svd_full}) {
-    EXPECT_REFUSED(factorize_workspace_bytes(method, on_gpu),
-                   "over 512 rows and columns does not run on a GPU yet");
-  }
-  EXPECT_REFUSED(polar(one, one, one), not_yet);
-}
-
 TEST_F(LinalgArguments, TheMethodsByName) {
   using testing::ElementsAre;
   const auto firsts = [&] { return std::array{memory_[100], memory_[200]}; };

@@ -384,6 +384,21 @@ def test_a_step_with_matrices_over_128_replays_in_a_cuda_graph(gpu):
     torch.testing.assert_close(captured, run(), rtol=0, atol=0)
 
 
+def test_plans_come_and_go_while_the_gpu_is_busy(gpu):
+    """A plan that is gone before its kernel starts leaves its table as it was."""
+    a = gaussian((6, 8, 8))
+    flat = torch.tensor(a, device=gpu).flatten()
+    results, waits = [], 0
+    for count in range(1, 7):
+        torch.cuda._sleep(10**8)
+        earlier = torch.cuda.current_stream().record_event()
+        results.append(linalg.SvdvalsPlan([(8, 8)] * count)(flat))
+        waits += count > 1 and earlier.query()  # the first loads the kernel
+    assert waits <= 1  # when a slab of tables is full
+    for count, values in enumerate(results, 1):
+        assert_close(values, np.linalg.svdvals(a[:count]).ravel())
+
+
 def test_cuda_graphs(gpu):
     a = gaussian((5, 6, 8, 8))
     static = torch.zeros(a.shape, dtype=torch.float64, device=gpu)

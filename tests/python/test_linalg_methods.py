@@ -14,11 +14,13 @@ from hard_matrices import (
     assert_in_gauge,
     assert_orthonormal,
     assert_small,
+    extreme_scales,
     gaussian,
     hard_matrices,
     near_one,
     norm,
     wide,
+    with_values,
 )
 from through_device import through
 
@@ -180,6 +182,30 @@ def test_hard_inputs_over_128(name, dtype, device):
     spoilt = matrices[0].copy()
     spoilt[-1, 0] = np.nan
     *results, status = through(device, function)([*matrices, spoilt], **options, return_status=True)
+    assert status.tolist() == [linalg.OK] * len(matrices) + [linalg.NOT_FINITE]
+    assert all(np.isnan(result[-1]).all() for result in results)
+    for at, matrix in enumerate(matrices):
+        check(matrix, *(result[at] for result in results))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("name", METHODS)
+def test_hard_inputs_over_512(name, dtype, gpu):
+    """These go to cuSOLVER, beside a small one."""
+    function, _, options, _, check = METHODS[name]
+    is_hermitian = name.startswith("eig")
+    tall, wide_shape = [(513, 513)] * 2 if is_hermitian else [(520, 513), (513, 517)]
+    huge, tiny = extreme_scales(dtype)
+    matrices = [
+        with_values(np.linspace(-1, 1, 513) * huge, tall, dtype, hermitian=is_hermitian),
+        with_values(np.geomspace(1, 1e-3, 513) * tiny, wide_shape, dtype, hermitian=is_hermitian),
+        np.zeros(tall, dtype),
+        np.eye(3, dtype=dtype),
+    ]
+    given = [a + np.triu(np.full_like(a, np.nan), 1) if is_hermitian else a for a in matrices]
+    spoilt = np.eye(513, dtype=dtype)
+    spoilt[-1, 0] = np.nan
+    *results, status = through(gpu, function)([*given, spoilt], **options, return_status=True)
     assert status.tolist() == [linalg.OK] * len(matrices) + [linalg.NOT_FINITE]
     assert all(np.isnan(result[-1]).all() for result in results)
     for at, matrix in enumerate(matrices):
@@ -450,10 +476,3 @@ A = np.ones((2, 3))
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
-
-
-def test_a_gpu_is_refused_over_512(gpu):
-    a = torch.eye(513, device=gpu)
-    for call in [functools.partial(function, a, **options) for function, _, options, *_ in METHODS.values()]:
-        with pytest.raises(ValueError, match="does not run on a GPU yet"):
-            call()

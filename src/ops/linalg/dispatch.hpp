@@ -59,8 +59,8 @@ struct RaggedBatch {
   std::vector<small::Group> groups{};
   const Item* table = nullptr;  ///< of the groups' matrices, on the GPU
   const std::int64_t* first_terms =
-      nullptr;       ///< with it, the one group counts sums of the products in `table`
-  Scratch memory{};  ///< of its tables, unless another batch holds them
+      nullptr;           ///< with it, the one group counts sums of the products in `table`
+  TableMemory memory{};  ///< unless another batch holds its tables
   std::size_t workspace_bytes = 0;
 };
 

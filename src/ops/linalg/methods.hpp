@@ -35,13 +35,10 @@ enum class Input : std::uint8_t {
   system,     ///< square, with a right-hand side b; the one result has b's shape, and no row here
 };
 
-enum class RunsOn : std::uint8_t { gpu_unless_large, any_device };
-
 struct MethodRow {
   Method method;
   std::string_view name;
   Input input;
-  RunsOn runs_on;
   std::array<FactorResult, 3> listed{};  ///< in the order of the arguments; a role comes at most once
 
   [[nodiscard]] constexpr std::span<const FactorResult> results() const {
@@ -62,21 +59,20 @@ struct MethodRow {
 
 // clang-format off
 inline constexpr std::array kMethodTable{
-    MethodRow{Method::qr, "qr", Input::any, RunsOn::any_device, {{{"q", Role::left}, {"r", Role::right}}}},
-    MethodRow{Method::svd, "svd", Input::any, RunsOn::any_device,
-              {{{"u", Role::left}, {"s", Role::values}, {"vh", Role::right}}}},
-    MethodRow{Method::svdvals, "svdvals", Input::any, RunsOn::any_device, {{{"s", Role::values}}}},
-    MethodRow{Method::cholesky, "cholesky", Input::hermitian, RunsOn::any_device, {{{"l", Role::left}}}},
-    MethodRow{Method::eigh, "eigh", Input::hermitian, RunsOn::gpu_unless_large, {{{"w", Role::values}, {"v", Role::left}}}},
-    MethodRow{Method::eigvalsh, "eigvalsh", Input::hermitian, RunsOn::gpu_unless_large, {{{"w", Role::values}}}},
-    MethodRow{Method::polar, "polar", Input::any, RunsOn::gpu_unless_large,
+    MethodRow{Method::qr, "qr", Input::any, {{{"q", Role::left}, {"r", Role::right}}}},
+    MethodRow{Method::svd, "svd", Input::any, {{{"u", Role::left}, {"s", Role::values}, {"vh", Role::right}}}},
+    MethodRow{Method::svdvals, "svdvals", Input::any, {{{"s", Role::values}}}},
+    MethodRow{Method::cholesky, "cholesky", Input::hermitian, {{{"l", Role::left}}}},
+    MethodRow{Method::eigh, "eigh", Input::hermitian, {{{"w", Role::values}, {"v", Role::left}}}},
+    MethodRow{Method::eigvalsh, "eigvalsh", Input::hermitian, {{{"w", Role::values}}}},
+    MethodRow{Method::polar, "polar", Input::any,
               {{{"u", Role::left, Inner::columns}, {"h", Role::right, Inner::columns}}}},
-    MethodRow{Method::qr_complete, "qr_complete", Input::any, RunsOn::gpu_unless_large,
+    MethodRow{Method::qr_complete, "qr_complete", Input::any,
               {{{"q", Role::left, Inner::rows}, {"r", Role::right, Inner::rows}}}},
-    MethodRow{Method::svd_full, "svd_full", Input::any, RunsOn::gpu_unless_large,
+    MethodRow{Method::svd_full, "svd_full", Input::any,
               {{{"u", Role::left, Inner::rows}, {"s", Role::values}, {"vh", Role::right, Inner::columns}}}},
-    MethodRow{Method::solve, "solve", Input::system, RunsOn::any_device},
-    MethodRow{Method::solve_triangular, "solve_triangular", Input::system, RunsOn::any_device},
+    MethodRow{Method::solve, "solve", Input::system},
+    MethodRow{Method::solve_triangular, "solve_triangular", Input::system},
 };
 // clang-format on
 

@@ -9,6 +9,19 @@
 
 namespace nearlight::linalg {
 
+NEARLIGHT_HOST_DEVICE constexpr bool is_qr(Method method) {
+  return method == Method::qr || method == Method::qr_complete;
+}
+NEARLIGHT_HOST_DEVICE constexpr bool is_hermitian(Method method) {
+  return method == Method::eigh || method == Method::eigvalsh;
+}
+NEARLIGHT_HOST_DEVICE constexpr bool is_full(Method method) {
+  return method == Method::qr_complete || method == Method::svd_full;
+}
+NEARLIGHT_HOST_DEVICE constexpr bool has_vectors(Method method) {
+  return method != Method::svdvals && method != Method::eigvalsh;
+}
+
 /// Where a matrix lies in its operand's memory. Everything counts elements, and may be negative.
 struct Placement {
   std::int64_t offset = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,6 +11,12 @@
 #include "runtime/scratch.hpp"
 
 namespace nearlight::linalg {
+
+/// Keeps uploaded tables on the GPU.
+struct TableMemory {
+  Scratch of_call{};
+  std::shared_ptr<const Buffer> of_plans{};
+};
 
 class Tables {
  public:
@@ -26,7 +33,7 @@ class Tables {
 
   /// Memory for `only_stream` is ready in that stream's order and must end before it. Any other is ready at
   /// once, after a wait for this copy alone.
-  [[nodiscard]] Scratch upload(Device device, std::optional<StreamView> only_stream) const;
+  [[nodiscard]] TableMemory upload(Device device, std::optional<StreamView> only_stream) const;
 
  private:
   struct Link {

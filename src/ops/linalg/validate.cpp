@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/overlap.hpp"
-#include "ops/linalg/medium/medium.hpp"
 
 namespace nearlight::linalg {
 namespace {
@@ -216,12 +215,6 @@ ProductOperands checked_operands(const ArgumentChecker& check, DType dtype, cons
           .beta = options.beta};
 }
 
-void require_cpu(const ArgumentChecker& check, std::string_view name, std::string_view what) {
-  if (!check.device().is_cuda()) return;
-  check.fail(name, fmt::format("must be on the CPU, since {} does not run on a GPU yet, but is on {}", what,
-                               to_string(check.device())));
-}
-
 Job checked_job(const ArgumentChecker& check, Method method, DType dtype) {
   check_dtype(check, dtype);
   return {method, dtype};
@@ -246,8 +239,6 @@ Factorization checked_factorization(const ArgumentChecker& check, Job job, Facto
   check_matrices(check, "a", *views.a, job.dtype);
   const Matrix a = matrix_of(*views.a, op);
   if (row.input == Input::hermitian) check_square(check, a);
-  if (row.runs_on == RunsOn::gpu_unless_large && !medium::has_room_for(a.rows, a.columns))
-    require_cpu(check, "a", fmt::format("{} of a matrix with over 512 rows and columns", row.name));
   const Dims shape = with_matrix(views.a->shape, a.rows, a.columns);
   for (const FactorResult& result : row.results()) {
     if (const TensorView* view = views[result.role])

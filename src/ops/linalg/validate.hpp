@@ -64,10 +64,6 @@ void check_scalar(const ArgumentChecker& check, std::string_view name, std::comp
 /// Checks alpha and beta. The pointers are null.
 ProductOperands checked_operands(const ArgumentChecker& check, DType dtype, const MatmulOptions& options);
 
-/// For what has no kernels. `name` is the argument that the checker takes its device from.
-void require_cpu(const ArgumentChecker& check, std::string_view name, std::string_view what);
-
-/// The dtype and the checker's device are ones that the method takes.
 Job checked_job(const ArgumentChecker& check, Method method, DType dtype);
 
 /// Something for each operand of a factorization. What the method lacks is null or empty.

@@ -15,12 +15,9 @@ namespace nearlight::linalg::medium {
 /// A row's number and a grid's threads add up within 32 bits.
 inline constexpr std::int32_t kLargestHeight = 1 << 30;
 
-inline bool has_room_for(std::int32_t rows, std::int32_t columns) {
-  return std::min(rows, columns) <= kLargestRank && std::max(rows, columns) <= kLargestHeight;
-}
-
 inline bool takes(Job job, const Factorization& matrix) {
-  return !is_small(matrix) && !small::eliminates(job.method) && has_room_for(matrix.rows, matrix.columns);
+  return !is_small(matrix) && !small::eliminates(job.method) &&
+         std::min(matrix.rows, matrix.columns) <= kLargestRank && largest_extent(matrix) <= kLargestHeight;
 }
 
 struct Schedule {

@@ -24,18 +24,6 @@ NEARLIGHT_HOST_DEVICE constexpr int rotating_blocks_that_fit(std::size_t element
   return element_bytes * static_cast<std::size_t>(rank) <= 2048 ? 2 : 1;
 }
 
-NEARLIGHT_HOST_DEVICE constexpr bool is_qr(Method method) {
-  return method == Method::qr || method == Method::qr_complete;
-}
-NEARLIGHT_HOST_DEVICE constexpr bool is_hermitian(Method method) {
-  return method == Method::eigh || method == Method::eigvalsh;
-}
-NEARLIGHT_HOST_DEVICE constexpr bool is_full(Method method) {
-  return method == Method::qr_complete || method == Method::svd_full;
-}
-NEARLIGHT_HOST_DEVICE constexpr bool has_vectors(Method method) {
-  return method != Method::svdvals && method != Method::eigvalsh;
-}
 NEARLIGHT_HOST_DEVICE constexpr bool has_basis(Method method) {
   return has_vectors(method) && !is_hermitian(method);
 }

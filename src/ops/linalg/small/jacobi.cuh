@@ -1,11 +1,14 @@
-// One-sided Jacobi: rotates pairs of X's columns until all are orthogonal, and Q's columns with them.
+// One-sided Jacobi: rotates pairs of X's columns until all are orthogonal.
 //
-// In a round each slot takes one pair, by the circle method of a round-robin tournament. A round is one chain
-// of loads, three sums, two inverse roots and stores, and its length is the SVD's time. Q's rotation is no
-// part of that chain: it runs a round late, in the chain's pauses.
+// The columns stand in a line. Neighbours rotate and change places, in even and odd pairs by turns, so that
+// all have met once the line is reversed. A slot keeps the column at its odd place in registers, and only the
+// guest from its left or right passes through shared memory.
+//
+// A round is one chain of loads, three sums, two inverse roots and stores. A short Q is no part of that
+// chain: it gets the same rotations a round late, in the chain's pauses.
 #pragma once
 
-#include "ops/linalg/small/strip.cuh"
+#include "ops/linalg/small/team.cuh"
 
 namespace nearlight::linalg::small {
 
@@ -44,33 +47,43 @@ struct PairAngle {
   }
 };
 
-template <class Team>
+/// A lane has this many entries of a short column.
+inline constexpr int kShortEntries = 4;
+
+/// With `kIsShort`, both X's and Q's columns are short. Otherwise there is no Q.
+template <class Team, bool kIsShort>
 class Jacobi {
   using T = typename Team::T;
   using R = Real<T>;
   static constexpr int kPackSize = Pack<T>::kSize;
 
  public:
-  /// Q may have no rows.
-  __device__ Jacobi(const Team& team, const Panel<T>& x, const Panel<T>& q) : team_(team), x_(x), q_(q) {}
+  /// Q may have no rows. `column_at(place)` lines the columns up.
+  template <class ColumnAt>
+  __device__ Jacobi(const Team& team, const Panel<T>& x, const Panel<T>& q, const ColumnAt& column_at)
+      : team_(team), count_(x.columns), rounds_(team.block_steps(x)), x_(x, team.lane), q_(q, team.lane) {
+    const auto at = [&](int place) { return place < count_ ? column_at(place) : kNobody; };
+    own_ = at(team.own(1));
+    left_ = own_ == kNobody ? kNobody : at(team.own(0));
+    right_ = at(team.own(1) + 1);
+  }
 
-  /// Tells whether it converged.
+  /// Tells whether it converged. X and Q end with their columns in the same new order.
   [[nodiscard]] __device__ bool run(int most_sweeps) {
-    // An odd number of columns goes round the circle. Slot 0 pairs the one left over with the last column.
-    const int circle = (x_.columns - 1) | 1;
-    const int rounds = (team_.block_steps(x_) - 1) | 1;
-    bool unsettled = x_.columns > 1;
+    x_.take(own_);
+    if constexpr (kIsShort) q_.take(own_);
+    bool unsettled = count_ > 1;
     for (int sweep = 1; sweep <= most_sweeps; ++sweep) {
-      const bool plays = unsettled && 2 * team_.slot < circle && (team_.slot > 0 || circle < x_.columns);
-      const int own_rounds = plays ? circle : 0;
-      int first = team_.slot;
-      int second = circle - team_.slot;
+      const int own_rounds = unsettled ? count_ : 0;
+      const auto guest_in = [&](int round) {
+        return round >= own_rounds ? kNobody : ((sweep - 1) * count_ + round) % 2 == 0 ? left_ : right_;
+      };
+      int guest = guest_in(0);
       int moved = 0;
 #pragma unroll 1
-      for (int round = 0; round < rounds; ++round) {
-        moved |= orthogonalize(first, second, round < own_rounds) ? 1 : 0;
-        first = first + 1 == circle ? 0 : first + 1;
-        if (team_.slot > 0) second = second + 1 == circle ? 0 : second + 1;
+      for (int round = 0; round < rounds_; ++round) {
+        moved |= orthogonalize(guest) ? 1 : 0;
+        guest = guest_in(round + 1);  // before the barrier, to be no part of the chain
         __syncthreads();
       }
       if (moved != 0 && team_.lane == 0) atomicMax(&team_.header->unsettled_sweeps, sweep);
@@ -78,73 +91,159 @@ class Jacobi {
       unsettled = team_.header->unsettled_sweeps == sweep;
       if (!goes_on) break;
     }
-    Pair q(q_, late_.columns, team_.lane, late_.is_due);
-    q.update_held(late_);
-    q.update_rest(late_);
+    x_.give_back(own_);
+    if constexpr (kIsShort) {
+      q_.receive(late_.guest);
+      q_.exchange(late_, own_);
+      q_.give_back(own_);
+    }
+    __syncthreads();
     return !unsettled;
   }
 
  private:
-  using Pair = Strip<Team, 2>;
+  static constexpr int kNobody = -1;
 
-  struct Rotation {
-    R cosine;
-    T sine;
-    int columns[2];
-    bool is_due;
+  /// A rotation after which the two columns change places. Without a guest it is a quarter turn, which keeps
+  /// the own one where it is.
+  struct Exchange {
+    R cosine = 0;
+    T sine = number<T>(1);
+    int guest = kNobody;
 
-    __device__ void operator()(typename Pair::Packs& packs, bool /*is_front*/) const {
+    __device__ void operator()(Pack<T>& own, Pack<T>& other) const {
 #pragma unroll
       for (int e = 0; e < kPackSize; ++e) {
-        const T first = packs[0].at[e];
-        packs[0].at[e] = add_product(first * cosine, -conjugate(sine), packs[1].at[e]);
-        packs[1].at[e] = add_product(packs[1].at[e] * cosine, sine, first);
+        const T leaving = own.at[e] * cosine;
+        own.at[e] = sine * own.at[e] + other.at[e] * cosine;
+        other.at[e] = add_product(leaving, -conjugate(sine), other.at[e]);
       }
     }
   };
 
   struct Gram {
-    R first;
-    R second;
-    T cross;
-  };
+    R own = 0;
+    R guest = 0;
+    T cross{};
 
-  static __device__ Gram gram_of(const Pair& pair) {
-    Gram part{};
-    pair.read([&](const typename Pair::Packs& packs) {
+    __device__ void add(const Pack<T>& of_own, const Pack<T>& of_guest) {
 #pragma unroll
       for (int e = 0; e < kPackSize; ++e) {
-        part.first = add_square(part.first, packs[0].at[e]);
-        part.second = add_square(part.second, packs[1].at[e]);
-        part.cross = add_product(part.cross, conjugate(packs[0].at[e]), packs[1].at[e]);
+        own = add_square(own, of_own.at[e]);
+        guest = add_square(guest, of_guest.at[e]);
+        cross = add_product(cross, conjugate(of_own.at[e]), of_guest.at[e]);
       }
-    });
-    return {sum_over_group<Team::kLanes>(part.first), sum_over_group<Team::kLanes>(part.second),
-            sum_over_group<Team::kLanes>(part.cross)};
-  }
+    }
+  };
+
+  /// A lane's part of the slot's own column and of its guest. Rows that registers cannot hold stay in the
+  /// panel.
+  class Pair {
+    static constexpr int kShortPacks = kShortEntries / kPackSize;
+    static constexpr int kHeld = kIsShort ? kShortPacks : std::min(8, 4 * kShortPacks);
+    static constexpr bool kHasRest = !kIsShort && kHeld * kPackSize * Team::kLanes < kLargestExtent;
+
+   public:
+    __device__ Pair(const Panel<T>& panel, int lane)
+        : first_(panel.column(0) + lane),
+          stride_(panel.stride / kPackSize),
+          all_packs_(panel.packs()),
+          packs_(all_packs_ - lane) {}
+
+    __device__ void take(int own) { load(own_, own); }
+    __device__ void receive(int guest) { load(guest_, guest); }
+
+    __device__ void give_back(int own) const {
+      each([&](int i) {
+        if (has(i, own)) at(i, own) = own_[i];
+      });
+    }
+
+    [[nodiscard]] __device__ Gram gram(int own, int guest) const {
+      Gram part;
+      each([&](int i) { part.add(own_[i], guest_[i]); });
+#pragma unroll 2
+      for (int i = kHeld; kHasRest && has(i, guest); ++i)
+        part.add(Pack<T>(at(i, own)), Pack<T>(at(i, guest)));
+      return {sum_over_group<Team::kLanes>(part.own), sum_over_group<Team::kLanes>(part.guest),
+              sum_over_group<Team::kLanes>(part.cross)};
+    }
+
+    __device__ void exchange(const Exchange& how, int own) {
+      each([&](int i) {
+        how(own_[i], guest_[i]);
+        if (has(i, how.guest)) at(i, how.guest) = guest_[i];
+      });
+#pragma unroll 1
+      for (int i = kHeld; kHasRest && has(i, how.guest); ++i) {
+        Pack<T> packs[2] = {at(i, own), at(i, how.guest)};
+        how(packs[0], packs[1]);
+        at(i, own) = packs[0];
+        at(i, how.guest) = packs[1];
+      }
+    }
+
+   private:
+    /// Visits the packs in registers, up to the first short column's worth that no lane has.
+    template <class Visit>
+    __device__ void each(const Visit& visit) const {
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        if (i > 0 && i % kShortPacks == 0 && i * Team::kLanes >= all_packs_) break;
+        visit(i);
+      }
+    }
+
+    [[nodiscard]] __device__ bool has(int i, int column) const {
+      return i * Team::kLanes < (column == kNobody ? 0 : packs_);
+    }
+    [[nodiscard]] __device__ Pack<T>& at(int i, int column) const {
+      return (first_ + column * stride_)[i * Team::kLanes];
+    }
+
+    __device__ void load(Pack<T> (&to)[kHeld], int column) const {
+      each([&](int i) {
+        if (has(i, column)) to[i] = at(i, column);
+      });
+    }
+
+    Pack<T>* first_;
+    int stride_;
+    int all_packs_;
+    int packs_;  // from this lane's first to the columns' end
+    Pack<T> own_[kHeld]{};
+    Pack<T> guest_[kHeld]{};
+  };
 
   /// Tells whether the rotation was large enough to disturb other pairs, which takes another sweep.
-  [[nodiscard]] __device__ bool orthogonalize(int first, int second, bool wanted) {
-    Pair x(x_, {first, second}, team_.lane, wanted);
-    const Gram gram = gram_of(x);
-    Pair q(q_, late_.columns, team_.lane, late_.is_due);
-    q.update_held(late_);
+  [[nodiscard]] __device__ bool orthogonalize(int guest) {
+    x_.receive(guest);
+    const Gram gram = x_.gram(own_, guest);
+    if constexpr (kIsShort) {
+      // No square is negative, but the test keeps the compiler from putting Q's work before the sums.
+      q_.receive(signbit(gram.own) ? kNobody : late_.guest);
+      q_.exchange(late_, own_);
+    }
 
-    const PairAngle<T> angle(gram.first, gram.second, gram.cross, Range<R>::kLeastRotated);
-    const Rotation rotation{angle.cosine, angle.sine, {first, second}, angle.is_due};
-    x.store_only_if(0, rotation.is_due);
-    x.store_only_if(1, rotation.is_due);
-    x.update_held(rotation);
-    if (rotation.is_due) x.update_rest(rotation);
-    q.update_rest(late_);
-    late_ = rotation;
-    return all_of(rotation.is_due, !angle.is_small);
+    const PairAngle<T> angle(gram.own, gram.guest, gram.cross, Range<R>::kLeastRotated);
+    const bool plays = guest != kNobody;
+    const bool rotates = all_of(plays, angle.is_due);
+    late_ = {rotates ? angle.cosine : R(plays ? 1 : 0), rotates ? angle.sine : number<T>(plays ? 0 : 1),
+             guest};
+    x_.exchange(late_, own_);
+    return all_of(rotates, !angle.is_small);
   }
 
   const Team& team_;
-  Panel<T> x_;
-  Panel<T> q_;
-  Rotation late_{};  // the last round's, which Q has yet to get
+  int count_;
+  int rounds_;
+  Pair x_;
+  Pair q_;
+  // The panels' columns for the slot's place, and for those on either side.
+  int own_;
+  int left_;
+  int right_;
+  Exchange late_{};  // the last round's, which Q has yet to get
 };
 
 }  // namespace nearlight::linalg::small

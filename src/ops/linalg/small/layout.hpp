@@ -33,6 +33,7 @@ struct Layout {
   int lanes = 0;
   int slots = 0;
   int teams = 0;  ///< in a block
+  int most_rows = 0;
   int most_steps = 0;
   PanelLayout matrix{};
   PanelLayout triangle{};  ///< the SVD's Rᴴ, or eigh's tridiagonal matrix

@@ -75,6 +75,7 @@ Layout layout_of(Job job, const Group& group, const DeviceProperties& device) {
   const bool is_squared = job.method == Method::qr_complete || job.method == Method::svd_full;
   const int columns = is_squared ? std::max(group.rows, group.columns) : group.columns;
   Layout layout{.lanes = group.rows <= 8 ? kFewLanes : kFullLanes,
+                .most_rows = group.rows,
                 .most_steps = std::min(group.rows, columns)};
   const int warp_slots = kWarpThreads / layout.lanes;
   const int pairs = std::max(1, ceil_div(columns, 2));

@@ -1,9 +1,12 @@
 // The SVD of a tall B, which is A or its adjoint.
 //
 // Pivoted QR gives B = Q R. Jacobi rotations J make the columns of X = Rᴴ orthogonal, X J = W Σ, and so
-// B = (Q J) Σ Wᴴ. After the QR about seven sweeps suffice, whatever the spectrum. Q J is orthonormal as it
-// stands; where Σ has zeros, a second QR fills W up. For full factors, columns of zeros make B square;
-// pivoting takes them last, and only Q has them.
+// B = (Q J) Σ Wᴴ. After the QR about seven sweeps suffice, whatever the spectrum. Where Σ has zeros, another
+// QR fills W up. For full factors, columns of zeros make B square; pivoting takes them last, and only Q has
+// them.
+//
+// A short Q is rotated along with X. For a longer one that would double the time, so Q J is found afterwards,
+// by the pivoted QR of B W. Its R is Σ, to within the rounding of B.
 #pragma once
 
 #include "ops/linalg/small/householder.cuh"
@@ -34,18 +37,15 @@ class Svd {
         x_(team.panel(team.call.layout.triangle, count_, count_)) {}
 
   __device__ std::int32_t run(int most_sweeps) {
-    team_.load(q_, transposed(matrix_.a, is_wide_), team_.call.operands.conjugate_a != is_wide_,
-               [&](int, int column) { return !is_full_ || column < count_; });
+    load();
     if (!team_.scale(q_, /*by_column=*/false)) {
       status_ = kStatusNotFinite;
       q_.columns = x_.columns = 0;
     }
-    precondition();
-    if (!with_vectors_) q_.rows = 0;
-    if (!Jacobi<Team>(team_, x_, q_).run(most_sweeps)) status_ = kStatusNotConverged;
+    if (!rotate(most_sweeps)) status_ = kStatusNotConverged;
     const bool has_zeros = take_values();
     if (with_vectors_) {
-      complete_w(has_zeros);
+      complete_vectors(has_zeros);
       if (is_polar_) return store_polar();
       fix_gauge();
       store_vectors();
@@ -54,9 +54,21 @@ class Svd {
   }
 
  private:
+  __device__ void load() const {
+    team_.load(q_, transposed(matrix_.a, is_wide_), team_.call.operands.conjugate_a != is_wide_,
+               [&](int, int column) { return !is_full_ || column < count_; });
+  }
+
+  /// The same for all of a block's teams.
+  [[nodiscard]] __device__ bool is_short() const {
+    const Layout& layout = team_.call.layout;
+    return Team::kLanes == kFewLanes ||
+           (with_vectors_ ? layout.most_rows : layout.most_steps) <= kShortEntries * Team::kLanes;
+  }
+
   // X's column for a row of R goes where Q's column for that step lies. X's rows are B's columns as they
   // came.
-  __device__ void precondition() const {
+  [[nodiscard]] __device__ bool rotate(int most_sweeps) {
     Householder<Team, Pivots::yes> householder(team_, q_);
     householder.triangularize();
     for (EntryWalk walk(team_.thread, team_.threads, x_.padded_rows(), x_.columns, true); walk.inside();
@@ -65,8 +77,12 @@ class Svd {
       x_.at(walk.row(), householder.pivot(step)) =
           walk.row() < count_ ? conjugate(householder.upper(step, walk.row())) : T{};
     }
-    if (with_vectors_) householder.form_q();
+    if (with_vectors_ && is_short()) householder.form_q();
     __syncthreads();
+    if (!with_vectors_) q_.rows = 0;
+    const auto by_norm = [&](int place) { return householder.pivot(place); };
+    return is_short() ? Jacobi<Team, true>(team_, x_, q_, by_norm).run(most_sweeps)
+                      : Jacobi<Team, false>(team_, x_, q_, by_norm).run(most_sweeps);
   }
 
   [[nodiscard]] __device__ R unscaled(R norm, int column) const {
@@ -107,15 +123,60 @@ class Svd {
     return has_zeros;
   }
 
-  // Pivoting takes W's unit columns first, and gives them back as they were.
-  __device__ void complete_w(bool has_zeros) const {
+  // Pivoting takes W's unit columns first, and gives them back as they were. The loop saves a copy of the QR.
+  __device__ void complete_vectors(bool has_zeros) const {
     if (has_zeros) atomicOr(&team_.header->has_zeros, 1);
-    if (__syncthreads_or(has_zeros ? 1 : 0) == 0) return;
-    Panel<T> w = x_;
-    if (team_.header->has_zeros == 0) w.columns = 0;
-    Householder<Team, Pivots::yes> householder(team_, w);
-    householder.triangularize();
-    householder.form_q();
+    const bool completes_w = __syncthreads_or(has_zeros ? 1 : 0) != 0;
+#pragma unroll 1
+    for (int turn = completes_w ? 0 : 1; turn < (is_short() ? 1 : 2); ++turn) {
+      Panel<T> panel = either(turn == 0);
+      if (turn == 0 && team_.header->has_zeros == 0) panel.columns = 0;
+      if (turn == 1) form_b_times_w();
+      Householder<Team, Pivots::yes> householder(team_, panel);
+      householder.triangularize();
+      householder.form_q();
+    }
+  }
+
+  /// In Q's place, a short column's worth of rows at a time.
+  __device__ void form_b_times_w() const {
+    constexpr int kPacks = kShortEntries / Pack<T>::kSize;
+    load();
+    const PowerOfTwo<R> scale(q_.columns > 0 ? -team_.notes[0].exponent : 0);
+#pragma unroll 1
+    for (int i = 0; i < 2; ++i)
+      team_.update_column(q_, team_.own(i), [&](int, T entry) { return scale.times(entry); });
+    __syncthreads();
+    const int depth = team_.own(0) < x_.columns ? x_.columns : 0;
+    const int columns[2] = {team_.own(0), min(team_.own(1), x_.columns - 1)};
+#pragma unroll 1
+    for (int row = 0; row < team_.call.layout.most_rows; row += kShortEntries * Team::kLanes) {
+      const auto pack = [&](int p) { return row / Pack<T>::kSize + p * Team::kLanes + team_.lane; };
+      Pack<T> sums[2][kPacks]{};
+#pragma unroll 2
+      for (int k = 0; k < depth; ++k) {
+        const T factors[2] = {x_.at(k, columns[0]), x_.at(k, columns[1])};
+#pragma unroll
+        for (int p = 0; p < kPacks; ++p) {
+          const Pack<T> b = q_.column(k)[min(pack(p), q_.packs() - 1)];
+#pragma unroll
+          for (int e = 0; e < Pack<T>::kSize; ++e) {
+#pragma unroll
+            for (int i = 0; i < 2; ++i) sums[i][p].at[e] = add_product(sums[i][p].at[e], b.at[e], factors[i]);
+          }
+        }
+      }
+      __syncthreads();
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          if (team_.own(i) < x_.columns && pack(p) < q_.packs())
+            q_.column(team_.own(i))[pack(p)] = sums[i][p];
+        }
+      }
+      __syncthreads();
+    }
   }
 
   [[nodiscard]] __device__ Panel<T> either(bool is_x) const {

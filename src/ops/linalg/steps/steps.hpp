@@ -9,8 +9,8 @@
 #include "core/host_device.hpp"
 #include "ops/linalg/multiplets.hpp"
 #include "ops/linalg/sums.hpp"
+#include "ops/linalg/tables.hpp"
 #include "ops/linalg/truncation.hpp"
-#include "runtime/scratch.hpp"
 
 namespace nearlight::linalg::steps {
 
@@ -47,7 +47,7 @@ struct TruncationOnDevice {
 template <class OnDevice>
 struct Uploaded {
   OnDevice tables{};
-  Scratch memory{};
+  TableMemory memory{};
 };
 
 Uploaded<SumsOnDevice> upload(const SumTable& table, Device device, std::optional<StreamView> only_stream);

@@ -23,7 +23,7 @@ Uploaded<SumsOnDevice> upload(const SumTable& table, Device device, std::optiona
   tables.add(first_tiles, on_device.first_tiles);
   tables.add(table.summands, on_device.summands);
   tables.add(table.axes, on_device.axes);
-  Scratch memory = tables.upload(device, only_stream);
+  TableMemory memory = tables.upload(device, only_stream);
   return {on_device, std::move(memory)};
 }
 
@@ -56,7 +56,7 @@ Uploaded<TruncationOnDevice> upload(const TruncationTable& table, Device device)
   tables.add(table.blocks, on_device.blocks);
   tables.add(groups, on_device.groups);
   tables.add(members, on_device.members);
-  Scratch memory = tables.upload(device, std::nullopt);
+  TableMemory memory = tables.upload(device, std::nullopt);
   return {on_device, std::move(memory)};
 }
 
