@@ -336,6 +336,10 @@ TEST_P(LargeFactorization, EqualBatches) {
   expect_all_methods_right(gaussians(std::vector<Shape>(2, {67, 140})), {.form = Form::equal});
 }
 
+TEST_P(LargeFactorization, ColumnsInTheRegistersOfSeveralWarps) {
+  expect_all_methods_right(gaussians({{513, 19}, {11, 1025}, {4096, 3}, {8192, 2}, {8193, 2}}), {});
+}
+
 TEST_P(LargeFactorization, TallerThanSharedMemoryHolds) {
   expect_all_methods_right(gaussians({{40000, 3}, {2, 20000}}), {});
 }
@@ -364,6 +368,12 @@ TEST_P(LargeFactorization, TheLargestForNearlightsKernels) {
   if (!device().is_cuda()) GTEST_SKIP() << "only a GPU has this limit";
   const HostMatrices inputs{rounded(graded(512, 512, 1e-10))};
   for (const Method method : {Method::qr, Method::svd}) expect_right(method, inputs, {});
+}
+
+TEST_P(LargeFactorization, AVeryTallQrByCusolverAndInAPlan) {
+  if (!device().is_cuda()) GTEST_SKIP() << "only a GPU has cuSOLVER";
+  const HostMatrices inputs = gaussians({{8193, 65}});
+  for (const Form form : kForms) expect_right(Method::qr, inputs, {.form = form});
 }
 
 TEST_P(LargeFactorization, HardInputsThroughCusolver) {

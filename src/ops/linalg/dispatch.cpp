@@ -103,7 +103,9 @@ void factorize(const ArgumentChecker& check, Job job, const EqualFactorizations&
   const Device device = check.device();
   if (!device.is_cuda()) return cpu::factorize(job, batch, operands);
   if constexpr (kHasCuda) {
-    if (medium::takes(job, batch.first)) {
+    // Only Nearlight's kernels go into a graph.
+    if (medium::takes(job, batch.first) &&
+        (!medium::is_outrun(job, batch.first) || vendor::is_capturing(context.stream))) {
       const medium::Waves waves = medium::schedule(job, batch, properties_of(device));
       const Workspace workspace(check, context, medium::workspace_bytes(waves));
       return medium::factorize(job, waves, operands, properties_of(device), workspace.context());
@@ -152,8 +154,9 @@ RaggedFactorizations prepare(Job job, std::vector<Factorization> matrices, Devic
   RaggedFactorizations batch{{.device = device}};
   Tables tables;
   if (device.is_cuda()) {
-    const auto taken = std::ranges::partition(
-        matrices, [&](const Factorization& each) { return !medium::takes(job, each); });
+    const auto taken = std::ranges::partition(matrices, [&](const Factorization& each) {
+      return !medium::takes(job, each) || (only_stream && medium::is_outrun(job, each));
+    });
     medium::schedule(job, {taken.begin(), taken.end()}, properties_of(device), batch.medium, tables);
     matrices.erase(taken.begin(), taken.end());
   }

@@ -43,32 +43,31 @@ struct Stages {
   Call call;
 
   /// For a kernel whose blocks do not wait for each other.
-  [[nodiscard]] cuda::Launch grid(const Shares& shares, int threads) const {
+  [[nodiscard]] cuda::Launch grid(const Shares& shares, int threads, std::size_t shared_bytes) const {
     constexpr std::int64_t kMostBlocks = 1 << 30;
-    return {"linalg::factorize",        stream, std::min(shares.blocks, kMostBlocks), threads, 0,
+    return {"linalg::factorize",        stream, std::min(shares.blocks, kMostBlocks), threads, shared_bytes,
             cuda::Start::after_previous};
   }
 
   template <auto Kernel>
-  void launch(const Shares& shares, int threads) const {
-    if (shares.blocks > 0) cuda::launch<Kernel>(grid(shares, threads), call, shares);
+  void launch(const Shares& shares, int threads, std::size_t shared_bytes = 0) const {
+    if (shares.blocks > 0) cuda::launch<Kernel>(grid(shares, threads, shared_bytes), call, shares);
   }
 
   /// For one whose blocks do. A green context or MPS may give the stream only a part of the GPU, so a launch
   /// that does not fit is halved, and its crews with it.
-  template <auto Kernel, class Argument>
-  void launch_crews(Shares shares, int threads, std::size_t shared_bytes, Argument argument) const {
+  template <auto Kernel, class... More>
+  void launch_crews(Shares shares, int threads, std::size_t shared_bytes, More... more) const {
     if (shares.blocks == 0) return;
-    cuda::Launch how = grid(shares, threads);
-    how.shared_bytes = shared_bytes;
+    cuda::Launch how = grid(shares, threads, shared_bytes);
     how.most_shared_bytes = device.shared_bytes_per_block;
-    if (shares.most == 1) return cuda::launch<Kernel>(how, call, shares, argument);
+    if (shares.most == 1) return cuda::launch<Kernel>(how, call, shares, more...);
     cuda::configure_kernel<Kernel>(how);
     int resident = 0;
     check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, Kernel, threads, shared_bytes),
                how.name);
     Call whole = call;
-    std::array<void*, 3> arguments{&whole, &shares, &argument};
+    std::array<void*, 2 + sizeof...(More)> arguments{&whole, &shares, &more...};
     for (int blocks = static_cast<int>(
              std::min<std::int64_t>(how.blocks, std::int64_t{resident} * device.multiprocessors));
          ; blocks /= 2) {
@@ -83,9 +82,11 @@ struct Stages {
 };
 
 void reflect(const Stages& stages);
+void reflect_held(const Stages& stages);
 void shift(const Stages& stages);
 void rotate(const Stages& stages);
 void expand(const Stages& stages);
+void expand_held(const Stages& stages);
 void store(const Stages& stages);
 
 /// A block's view of its crew and their matrix.
@@ -126,6 +127,8 @@ struct Crew : Extents {
 /// The power of two that brings a matrix into `Range`, given the `magnitude_bits` of its largest entry.
 template <class R>
 struct Scaling {
+  static constexpr int kBitsOfNone = (Range<R>::kBias + Range<R>::kExponent) << Range<R>::kFractionBits;
+
   int exponent;
 
   __device__ explicit Scaling(int largest_bits)
@@ -144,6 +147,44 @@ struct Scaling {
   template <class T>
   __device__ T undone(T entry) const {
     return small::PowerOfTwo<R>(exponent).times(entry);
+  }
+};
+
+/// Every lane gets the same bits.
+template <class T>
+__device__ T sum_over_warp(T x) {
+  if constexpr (small::kIsComplex<T>) return {sum_over_warp(x.re), sum_over_warp(x.im)};
+#if __CUDA_ARCH__ == 900  // on many other GPUs, float64's tensor cores are slow
+  if constexpr (std::is_same_v<T, double>) {
+    // Ones times the lanes' values give the sums of four, and those times ones the total.
+    double fours[2]{};
+    double total[2]{};
+    ptx::multiply_add(fours, 1, x);
+    ptx::multiply_add(total, fours[0] + fours[1], 1);
+    return total[0];
+  }
+#endif
+  return small::sum_over_group<cuda::kWarpSize>(x);
+}
+
+/// The reflector I − weight · y yᴴ for an x with this first entry and squared norm. Below its diagonal entry,
+/// y is x / ‖x‖. For an x that is next to zero, y is zero.
+template <class T>
+struct Reflection {
+  bool exists;
+  Real<T> inverse_norm;
+  Real<T> weight;
+  T diagonal;
+  T turn;  ///< D's entry
+
+  __device__ Reflection(T head, Real<T> squares)
+      : exists(squares >= Range<Real<T>>::kLeastReflected),
+        inverse_norm(exists ? small::inverse_root(squares) : 0) {
+    const T phase = small::phase_of(head);
+    const Real<T> length = 1 + real_part(conjugate(phase) * head) * inverse_norm;
+    weight = small::reciprocal(length);
+    diagonal = exists ? phase * length : T{};
+    turn = exists ? -phase : number<T>(1);
   }
 };
 

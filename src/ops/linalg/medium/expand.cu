@@ -1,4 +1,4 @@
-// From the reflectors and the core to the basis: Q L = D L − Y (T Yᴴ D L), where L is filled up with the
+// The basis of a B that is too tall for columns.cu: Q L = D L − Y (T Yᴴ D L), where L is filled up with the
 // identity. Then the products that the polar decomposition and a wide QR need.
 
 #include "ops/linalg/medium/crew.cuh"
@@ -32,6 +32,7 @@ __global__ void __launch_bounds__(kLargestRank)
     solve_for_weights(const __grid_constant__ Call call, const __grid_constant__ Shares shares) {
   __shared__ T solved[kLargestRank];
   for_each_crew<T>(call, shares, [&](const Crew<T>& crew) {
+    if (held_columns(sizeof(T), crew.height) > 0) return;
     const int rank = crew.rank;
     const int row = cuda::thread_index();
     const T* const couplings = crew.at(crew.area.couplings) + row;
@@ -82,6 +83,7 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     form_basis(const __grid_constant__ Call call, const __grid_constant__ Shares shares) {
   for_each_crew<T>(call, shares, [&](const Crew<T>& crew) {
+    if (held_columns(sizeof(T), crew.height) > 0) return;
     const std::int64_t height = crew.height;
     const std::int64_t rank = crew.rank;
     multiply(
@@ -167,9 +169,11 @@ void expand(const Stages& stages) {
   const Schedule& schedule = stages.schedule;
   const Method method = stages.job.method;
   small::with_scalar(stages.job.dtype, [&]<class T>(T) {
-    stages.launch<solve_for_weights<T>>(schedule.vectors,
-                                        round_up(std::max(schedule.most_rank, 1), cuda::kWarpSize));
-    stages.launch<form_basis<T>>(schedule.entries, kThreads);
+    if (schedule.has_unheld) {
+      stages.launch<solve_for_weights<T>>(schedule.vectors,
+                                          round_up(std::max(schedule.most_rank, 1), cuda::kWarpSize));
+      stages.launch<form_basis<T>>(schedule.entries, kThreads);
+    }
     if (method == Method::polar || (is_qr(method) && schedule.has_wide))
       stages.launch<form_products<T>>(schedule.entries, kThreads);
   });

@@ -29,9 +29,11 @@ void factorize_wave(Job job, const Schedule& schedule, const FactorizationOperan
     shift(stages);
   } else {
     reflect(stages);
+    reflect_held(stages);
   }
   rotate(stages);
   factorize_small_cores(stages);
+  expand_held(stages);
   if (has_basis(job.method)) expand(stages);
   store(stages);
 }

@@ -20,17 +20,27 @@ inline bool takes(Job job, const Factorization& matrix) {
          std::min(matrix.rows, matrix.columns) <= kLargestRank && largest_extent(matrix) <= kLargestHeight;
 }
 
+/// Whether cuSOLVER's blocked QR is faster, as it passes less often over a matrix that stays in global
+/// memory.
+inline bool is_outrun(Job job, const Factorization& matrix) {
+  return is_qr(job.method) && held_columns(size_of(job.dtype), matrix.rows) == 0 &&
+         matrix.columns > kLargestSmallCore;
+}
+
 struct Schedule {
   EqualFactorizations equal{};  ///< with a table, only its count matters
   std::int64_t area_elements = 0;
   const Task* table = nullptr;
 
-  Shares reflecting{};
-  Shares rotating{};  ///< the cores that are not small
-  Shares vectors{};   ///< a block for each
+  Shares reflecting{};  ///< by rows
+  Shares holding{};     ///< or by columns
+  Shares forming{};     ///< a block for each group of the basis' columns
+  Shares rotating{};    ///< the cores that are not small
+  Shares vectors{};     ///< a block for each
   Shares entries{};
   int most_rank = 0;
   bool has_wide = false;
+  bool has_unheld = false;      ///< columns that no block's registers hold
   std::size_t panel_bytes = 0;  ///< of the most rows that a block reflects in shared memory
 
   EqualFactorizations equal_cores{};  ///< the small ones

@@ -60,7 +60,7 @@ class Reflector {
         lanes_(kThreads / crew.rank),
         lane_(cuda::thread_index() / crew.rank),
         column_(cuda::thread_index() % crew.rank),
-        pivots_(!is_qr(crew.call.method) && crew.rank > kLargestSmallCore) {
+        pivots_(crew.is_rotated(crew.call.method)) {
     const bool is_shared = sizeof(T) * most_rows_ * crew.stride() <= panel_bytes;
     panel_ = is_shared
                  ? reinterpret_cast<T*>(&cuda::shared_storage<std::byte>() + reflecting_bytes(sizeof(T)))
@@ -226,12 +226,7 @@ class Reflector {
     if (!owns_column()) return {};
     const T x_head = shared_.x_head;
     const R squares = shared_.x_squares;
-    const bool reflects = squares >= Range<R>::kLeastReflected;
-    const R inverse_norm = reflects ? small::inverse_root(squares) : 0;
-    const T phase = small::phase_of(x_head);
-    const R length = 1 + real_part(conjugate(phase) * x_head) * inverse_norm;
-    const R weight = small::reciprocal(length);
-    const T diagonal = reflects ? phase * length : T{};
+    const auto [reflects, inverse_norm, weight, diagonal, turn] = Reflection<T>(x_head, squares);
     const T along = add_product(dot * inverse_norm, conjugate(diagonal), head);  // yᴴ times the column
 
     const bool waits = step_ == kNoStep && column_ != x;
@@ -253,7 +248,7 @@ class Reflector {
     if (has_basis(method) && !waits) {
       crew_.at(crew_.area.couplings)[step_ + k * crew_.rank] =
           column_ == x ? number<T>(weight) : conjugate(along) * shared_.inverse_norms[step_];
-      if (column_ == x) crew_.at(crew_.area.phases)[k] = reflects ? -phase : number<T>(1);
+      if (column_ == x) crew_.at(crew_.area.phases)[k] = turn;
     }
     return entry;
   }

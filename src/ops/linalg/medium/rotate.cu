@@ -36,23 +36,6 @@ struct Noise {
   }
 };
 
-/// Every lane gets the same bits.
-template <class T>
-__device__ T sum_over_warp(T x) {
-  if constexpr (small::kIsComplex<T>) return {sum_over_warp(x.re), sum_over_warp(x.im)};
-#if __CUDA_ARCH__ == 900  // on many other GPUs, float64's tensor cores are slow
-  if constexpr (std::is_same_v<T, double>) {
-    // Ones times the lanes' values give the sums of four, and those times ones the total.
-    double fours[2]{};
-    double total[2]{};
-    ptx::multiply_add(fours, 1, x);
-    ptx::multiply_add(total, fours[0] + fours[1], 1);
-    return total[0];
-  }
-#endif
-  return small::sum_over_group<cuda::kWarpSize>(x);
-}
-
 /// The circle method: in each of `circle` rounds, an odd number, players 0 to `circle` all have a partner.
 __host__ __device__ constexpr int first_player(int circle, int round, int slot) {
   return (round + slot) % circle;
@@ -76,6 +59,7 @@ struct alignas(2 * sizeof(T)) Rotation {
 template <class T>
 struct SharedStorage {
   Rotation<T> rotations[kGroupColumns][kGroupColumns];  // by round and warp
+  double squares[kGroupColumns];                        // of the columns in the seats
 };
 
 /// For cores of at most `Rows` rows.
@@ -172,18 +156,13 @@ class Jacobi {
     return __ldcg(unsettled_sweeps) < count;
   }
 
-  /// Notes the rotation for J, and tells whether there was one. Fourth powers need float64's range.
-  __device__ bool orthogonalize(Column& first, Column& second, Rotation<T>& note) {
-    R squares[2]{};
-    T cross{};
-    each([&](int i) {
-      squares[0] = add_square(squares[0], first.at[i]);
-      squares[1] = add_square(squares[1], second.at[i]);
-      cross = add_product(cross, conjugate(first.at[i]), second.at[i]);
-    });
-    const double first_square = sum_over_warp(squares[0]);
-    const double second_square = sum_over_warp(squares[1]);
-    cross = sum_over_warp(cross);
+  /// Notes the rotation for J, and tells whether there was one. It keeps the squared norms up to date, whose
+  /// products need float64's range.
+  __device__ bool orthogonalize(Column& first, Column& second, double& first_square, double& second_square,
+                                Rotation<T>& note) {
+    T parts[2]{};
+    each([&](int i) { parts[i % 2] = add_product(parts[i % 2], conjugate(first.at[i]), second.at[i]); });
+    const T cross = sum_over_warp(parts[0] + parts[1]);
     const double cross_real = real_part(cross);
     double cross_imaginary = 0;
     double cross_square = cross_real * cross_real;
@@ -209,6 +188,14 @@ class Jacobi {
       each([&](int i) { rotation.apply(first.at[i], second.at[i]); });
       // A small rotation disturbs no other pair.
       has_moved_ |= cross_square > kUlp * norms || square(rotation.sine) > kUlp;
+      const double gain = cross_square * factor * inverse_cosine;
+      const bool cancels = 2 * fabs(gain) > (difference < 0 ? second_square : first_square);
+      first_square -= gain;
+      second_square += gain;
+      if (cancels) {
+        first_square = squared_norm(first);
+        second_square = squared_norm(second);
+      }
     }
     if (cuda::lane_index() == 0) note = rotation;
     return is_due;
@@ -221,16 +208,20 @@ class Jacobi {
     Column guest;
     load(own, x_, first_column + warp);
     load(guest, x_, second_column + warp);
+    double own_square = squared_norm(own);
+    double guest_square = squared_norm(guest);
     bool has_rotated = false;
     int seat = warp;
 #pragma unroll 1
     for (int round = 0;; ++round) {
-      has_rotated |= orthogonalize(own, guest, shared_.rotations[round][warp]);
+      has_rotated |= orthogonalize(own, guest, own_square, guest_square, shared_.rotations[round][warp]);
       if (round == kGroupColumns - 1) break;
       store(seats_, seat, guest);
+      if (cuda::lane_index() == 0) shared_.squares[seat] = guest_square;
       __syncthreads();
       seat = (seat + 1) % kGroupColumns;
       load(guest, seats_, seat);
+      guest_square = shared_.squares[seat];
     }
     if (__syncthreads_or(has_rotated ? 1 : 0) == 0) return;
     store(x_, first_column + warp, own);
@@ -278,7 +269,8 @@ class Jacobi {
         const int players[2] = {first_player(kCircle, round, warp), second_player(kCircle, round, warp)};
         load(first, seats_, players[0]);
         load(second, seats_, players[1]);
-        orthogonalize(first, second, shared_.rotations[round][warp]);
+        double squares[2] = {squared_norm(first), squared_norm(second)};
+        orthogonalize(first, second, squares[0], squares[1], shared_.rotations[round][warp]);
         store(seats_, players[0], first);
         store(seats_, players[1], second);
       }

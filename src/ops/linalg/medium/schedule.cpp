@@ -15,6 +15,8 @@ constexpr std::int64_t kMostStoringBlocks = 4096;
 /// The blocks of one matrix in each launch.
 struct Blocks {
   std::int64_t reflecting = 0;
+  std::int64_t holding = 0;
+  std::int64_t forming = 0;
   std::int64_t rotating = 0;
   std::int64_t vectors = 0;
   std::int64_t entries = 0;
@@ -37,13 +39,22 @@ class Planner {
     const std::int64_t width = std::max({extents.vectors, extents.rank, 1});
     const std::int64_t entries = std::max(
         extents.height * width, matrix.columns * (job_.method == Method::polar ? matrix.columns : width));
-    const Blocks blocks{reflecting_blocks(extents), rotating_blocks(extents), extents.vectors,
-                        has_vectors(job_.method)
-                            ? std::clamp<std::int64_t>(entries / kEntriesToStore + 1, 1, kMostStoringBlocks)
-                            : 1};
+    const std::size_t element_bytes = size_of(job_.dtype);
+    const int held = is_hermitian(job_.method) ? 0 : held_columns(element_bytes, extents.height);
+    const bool by_rows = held == 0 || extents.is_rotated(job_.method);  // pivots need all columns at once
+    const Blocks blocks{
+        by_rows ? reflecting_blocks(extents) : 0,
+        by_rows ? 0 : share(reflecting_work(extents) / all_reflecting_, 1, ceil_div(extents.rank, held)),
+        held == 0 ? 0 : ceil_div(extents.vectors, held),
+        rotating_blocks(extents),
+        extents.vectors,
+        has_vectors(job_.method)
+            ? std::clamp<std::int64_t>(entries / kEntriesToStore + 1, 1, kMostStoringBlocks)
+            : 1};
     schedule.most_rank = std::max(schedule.most_rank, extents.rank);
     schedule.has_wide = schedule.has_wide || matrix.rows < matrix.columns;
-    const std::size_t element_bytes = size_of(job_.dtype);
+    schedule.has_unheld = schedule.has_unheld || held == 0;
+    if (!by_rows) return blocks;
     const std::size_t bytes =
         static_cast<std::size_t>(ceil_div(std::int64_t{extents.height}, blocks.reflecting) *
                                  extents.stride()) *
@@ -82,7 +93,7 @@ class Planner {
   }
 
   [[nodiscard]] double rotating_work(const Extents& extents) const {
-    return is_qr(job_.method) || extents.rank <= kLargestSmallCore ? 0 : std::pow(extents.rank, 3);
+    return extents.is_rotated(job_.method) ? std::pow(extents.rank, 3) : 0;
   }
 
   /// Never more than the GPU is sure to run at once.
@@ -115,8 +126,9 @@ class Planner {
 };
 
 constexpr std::array kLaunches{
-    std::pair(&Blocks::reflecting, &Schedule::reflecting), std::pair(&Blocks::rotating, &Schedule::rotating),
-    std::pair(&Blocks::vectors, &Schedule::vectors), std::pair(&Blocks::entries, &Schedule::entries)};
+    std::pair(&Blocks::reflecting, &Schedule::reflecting), std::pair(&Blocks::holding, &Schedule::holding),
+    std::pair(&Blocks::forming, &Schedule::forming),       std::pair(&Blocks::rotating, &Schedule::rotating),
+    std::pair(&Blocks::vectors, &Schedule::vectors),       std::pair(&Blocks::entries, &Schedule::entries)};
 
 /// About what a wave's areas may take. Only a single matrix gets more.
 std::int64_t most_wave_elements(Job job, const DeviceProperties& device) {

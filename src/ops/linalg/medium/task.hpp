@@ -24,6 +24,20 @@ NEARLIGHT_HOST_DEVICE constexpr int rotating_blocks_that_fit(std::size_t element
   return element_bytes * static_cast<std::size_t>(rank) <= 2048 ? 2 : 1;
 }
 
+inline constexpr int kHoldingWarps = 16;
+
+/// Of a column, in a thread's registers.
+NEARLIGHT_HOST_DEVICE constexpr int held_entries(std::size_t element_bytes) {
+  return element_bytes == 16 ? 8 : 16;
+}
+
+/// How many columns the registers of a block hold. It is a power of two, or zero.
+NEARLIGHT_HOST_DEVICE constexpr int held_columns(std::size_t element_bytes, int height) {
+  int columns = kHoldingWarps;
+  for (int rows = 32 * held_entries(element_bytes); rows < height && columns > 0; rows *= 2) columns /= 2;
+  return columns;
+}
+
 NEARLIGHT_HOST_DEVICE constexpr bool has_basis(Method method) {
   return has_vectors(method) && !is_hermitian(method);
 }
@@ -41,6 +55,11 @@ struct Extents {
         vectors(is_full(method)       ? height
                 : has_vectors(method) ? rank
                                       : 0) {}
+
+  /// Whether `rotate_columns` takes the core.
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE bool is_rotated(Method method) const {
+    return !is_qr(method) && rank > kLargestSmallCore;
+  }
 
   /// Of B's rows while they are reflected. An odd one spreads a column over the banks.
   [[nodiscard]] NEARLIGHT_HOST_DEVICE int stride() const { return rank | 1; }
@@ -89,10 +108,10 @@ struct Area {
     };
     basis = take(!is_hermitian(method),
                  height * (extents.vectors > extents.stride() ? extents.vectors : extents.stride()));
-    reflectors = take(method != Method::svdvals, height * rank);
-    couplings = take(has_basis(method), rank * rank);
+    reflectors = take(true, height * rank);
+    couplings = take(!is_hermitian(method), rank * rank);
     tops = take(has_basis(method), rank * rank);
-    phases = take(has_basis(method), rank);
+    phases = take(!is_hermitian(method), rank);
     weights = take(has_basis(method), rank * extents.vectors);
     core = take(true, rank * rank);
     left = take(iterates && has_basis(method), rank * rank);

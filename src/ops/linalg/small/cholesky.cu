@@ -1,7 +1,7 @@
 // A = L Lᴴ, four columns a step with two barriers.
 //
-// Every thread factorizes the step's corner for itself, and then solves a row under it. That row goes into
-// the upper triangle too, conjugated, where the update of the rest finds it.
+// Every thread factorizes the step's corner for itself, and then solves a row under it. That row also goes,
+// conjugated, to the top of the column with its number, where the update of the rest finds it.
 
 #include "ops/linalg/small/crew.cuh"
 
@@ -24,7 +24,7 @@ class Cholesky {
     if (half != 0) {
       const PowerOfTwo<R> up(-2 * half);
       crew_.for_entries(matrix_.rows, matrix_.rows, true, [&](int row, int column) {
-        crew_.at(row, column) = up.times(crew_.at(row, column));
+        if (row >= column) crew_.at(row, column) = up.times(crew_.at(row, column));
       });
     }
     __syncthreads();
@@ -62,6 +62,7 @@ class Cholesky {
                      : T{};
         },
         [&](int row, int column, T entry) {
+          if (row < (column & -kStepColumns)) return;
           entry = row == column ? number<T>(real_part(entry)) : conjugate(entry, operands_.conjugate_a);
           largest = max(largest, magnitude_bits(entry));
           crew_.at(row, column) = row == column && row >= matrix_.rows ? number<T>(1) : entry;
@@ -107,7 +108,7 @@ class Cholesky {
         crew_.at(row, k + j) = entries.at[j];
         entries.at[j] = conjugate(entries.at[j]);
       }
-      crew_.template part_at<StepRows<T>>(k, row) = entries;
+      crew_.step_rows(k, row) = entries;
     }
     __syncthreads();
     if (crew_.thread == 0) {
@@ -117,7 +118,7 @@ class Cholesky {
         for (int i = 0; i <= j; ++i) crew_.at(k + j, k + i) = corner.rows[j].at[i];
       }
     }
-    crew_.subtract_step(k, rest, rest, /*only_lower=*/true);
+    crew_.subtract_step(k, rest, rest);
   }
 
   const Crew& crew_;
@@ -141,7 +142,7 @@ __global__ void __launch_bounds__(kMostCrewThreads)
 void launch_cholesky(DType dtype, const CholeskyCall& call, const DeviceProperties& device,
                      StreamView stream) {
   const cuda::Launch launch = call.launch("linalg::cholesky", device, stream);
-  with_crew(dtype, call.layout, [&]<class Crew>(std::type_identity<Crew>) {
+  with_crew<PanelShape::triangle>(dtype, call.layout, [&]<class Crew>(std::type_identity<Crew>) {
     cuda::launch<cholesky_blocked<Crew>>(launch, call);
   });
 }

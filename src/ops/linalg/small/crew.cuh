@@ -53,7 +53,11 @@ struct Interval {
   int end;
 };
 
-template <class Scalar, bool IsShared>
+/// A triangle's column has only the rows from its own step on, and before them room for those of one earlier
+/// step.
+enum class PanelShape : std::uint8_t { rectangle, triangle };
+
+template <class Scalar, bool IsShared, PanelShape kShape>
 struct Crew {
   using T = Scalar;
   using Index = std::conditional_t<IsShared, int, std::int64_t>;
@@ -71,12 +75,21 @@ struct Crew {
       reinterpret_cast<T*>(IsShared ? shared + kHeaderBytes : workspace + blockIdx.x * layout.panel_bytes);
 
   [[nodiscard]] __device__ T& at(int row, int column) const {
-    return panel[Index{column} * layout.stride + row];
+    if constexpr (kShape == PanelShape::rectangle) return panel[Index{column} * layout.stride + row];
+    const int above = column & -kStepColumns;
+    return panel[Index{column} * (layout.stride + kStepColumns) - Index{above} * (column - above / 2 - 1) +
+                 (row + kStepColumns)];
   }
 
   template <class Part>
   [[nodiscard]] __device__ Part& part_at(int row, int column) const {
     return reinterpret_cast<Part&>(at(row, column));
+  }
+
+  /// A later column's entries in the rows of the step from k on.
+  [[nodiscard]] __device__ StepRows<T>& step_rows(int k, int column) const {
+    return part_at<StepRows<T>>(kShape == PanelShape::rectangle ? k : (column & -kStepColumns) - kStepColumns,
+                                column);
   }
 
   [[nodiscard]] __device__ int padded(int rows) const {
@@ -134,15 +147,23 @@ struct Crew {
     }
   }
 
-  /// Takes the product of the step's columns and rows, from k on, off a part of the panel. With `only_lower`,
-  /// it skips what lies a whole step above the diagonal.
-  __device__ void subtract_step(int k, Interval rows, Interval columns, bool only_lower = false) const {
+  /// Takes the product of the step's columns and rows, from k on, off a part of the panel.
+  __device__ void subtract_step(int k, Interval rows, Interval columns) const {
     constexpr int kPackSize = Pack<T>::kSize;
-    for_entries((rows.end - rows.first) / kPackSize, (columns.end - columns.first) / kStepColumns, true,
+    const int steps = (columns.end - columns.first) / kStepColumns;
+    const int height = rows.end - rows.first;
+    // A triangle is folded: a step's columns go on with those of its mirror image.
+    constexpr bool kFolds = kShape == PanelShape::triangle;
+    for_entries((height + (kFolds ? kStepColumns : 0)) / kPackSize, kFolds ? (steps + 1) / 2 : steps, true,
                 [&](int pack, int step) {
-                  const int row = rows.first + pack * kPackSize;
-                  const int column = columns.first + step * kStepColumns;
-                  if (only_lower && row < column) return;
+                  int row = rows.first + pack * kPackSize;
+                  if constexpr (kFolds) {
+                    const bool is_mirrored = row + step * kStepColumns >= rows.end;
+                    if (is_mirrored && 2 * step + 1 == steps) return;
+                    row += (is_mirrored ? -1 : step) * kStepColumns;
+                    step = is_mirrored ? steps - 1 - step : step;
+                  }
+                  const int column = (columns.first + step * kStepColumns) & -kStepColumns;
                   Pack<T> left[kStepColumns];
                   Pack<T> sums[kStepColumns];
 #pragma unroll
@@ -152,7 +173,7 @@ struct Crew {
                   }
 #pragma unroll
                   for (int j = 0; j < kStepColumns; ++j) {
-                    const StepRows<T> right = part_at<StepRows<T>>(k, column + j);
+                    const StepRows<T> right = step_rows(k, column + j);
 #pragma unroll
                     for (int i = 0; i < kStepColumns; ++i) {
 #pragma unroll
@@ -168,11 +189,11 @@ struct Crew {
 };
 
 /// Calls `launch` with the identity of the crew type that suits the layout.
-template <class Launch>
+template <PanelShape kShape, class Launch>
 void with_crew(DType dtype, const CrewLayout& layout, const Launch& launch) {
   with_scalar(dtype, [&]<class T>(T) {
-    if (layout.is_shared) return launch(std::type_identity<Crew<T, true>>{});
-    return launch(std::type_identity<Crew<T, false>>{});
+    if (layout.is_shared) return launch(std::type_identity<Crew<T, true, kShape>>{});
+    return launch(std::type_identity<Crew<T, false, kShape>>{});
   });
 }
 

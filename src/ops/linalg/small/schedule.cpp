@@ -133,7 +133,14 @@ CrewLayout crew_layout_of(Job job, const Group& group, const DeviceProperties& d
   layout.crews = std::max(1, kWarpThreads / layout.threads);
   layout.panel_bytes = (static_cast<std::size_t>(rows) + layout.sides) * layout.stride * element_bytes +
                        2 * sizeof(int) * rows;
+  if (job.method == Method::cholesky)
+    layout.panel_bytes = static_cast<std::size_t>(rows) *
+                         (layout.stride + kStepColumns - (rows - kStepColumns) / 2) * element_bytes;
   layout.is_shared = layout.shared_bytes() <= device.shared_bytes_per_block;
+  // Registers allow only one full crew on a multiprocessor, which would idle while that loads and waits.
+  if (layout.threads == kMostCrewThreads && layout.is_shared && group.count > device.multiprocessors &&
+      2 * layout.shared_bytes() < device.shared_bytes_per_block)
+    layout.threads /= 2;
   const std::size_t most_blocks =
       layout.is_shared
           ? 1U << 30U

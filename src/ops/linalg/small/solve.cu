@@ -273,7 +273,7 @@ __global__ void __launch_bounds__(kMostCrewThreads)
 void launch_solve(Job job, const SolveCall& call, const DeviceProperties& device, StreamView stream) {
   if (call.layout.blocks == 0) return;
   const cuda::Launch launch = call.launch("linalg::solve", device, stream);
-  with_crew(job.dtype, call.layout, [&]<class Crew>(std::type_identity<Crew>) {
+  with_crew<PanelShape::rectangle>(job.dtype, call.layout, [&]<class Crew>(std::type_identity<Crew>) {
     cuda::launch<solve_blocked<Crew>>(launch, call, job.method == Method::solve_triangular);
   });
 }

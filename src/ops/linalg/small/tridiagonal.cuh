@@ -104,11 +104,19 @@ class Tridiagonal {
     return (team_.thread + warp * cuda::kWarpSize) % team_.threads;
   }
 
-  /// Under the rounding of its neighbour on the diagonal, or too small to square.
+  /// `find_pivots` multiplies so many rows' entries, in units of kUnit, before it scales. None may be under
+  /// kLeastCoupling.
+  static constexpr bool kHasRange = std::is_same_v<R, double>;
+  static constexpr int kRowsAtOnce = kHasRange ? 4 : 1;
+  static constexpr R kUnit = kHasRange ? 0x1p230 : 1;
+  static constexpr R kLeastCoupling = kHasRange ? 0x1p130 : Range<R>::kLeastRotated;
+  static_assert(Range<double>::kExponent == 230);
+
+  /// Under the rounding of its neighbour on the diagonal, or far under that of the largest entry.
   static __device__ bool is_negligible(R coupling, R diagonal) {
     constexpr int kDigits = std::numeric_limits<R>::digits << Range<R>::kFractionBits;
     return magnitude_bits(coupling) <=
-           max(magnitude_bits(diagonal) - kDigits, magnitude_bits(Range<R>::kLeastRotated));
+           max(magnitude_bits(diagonal) - kDigits, magnitude_bits(kLeastCoupling));
   }
 
   [[nodiscard]] __device__ bool splits_before(int row) const {
@@ -137,28 +145,38 @@ class Tridiagonal {
   ///
   /// With the coupling e, the pivot p has the length r = √(p² + e²) and the cosine p / r. The next pivot is
   /// (p d − c e²) / r, for the next shifted diagonal entry d and the cosine c before. Here the factor grows
-  /// by r in place of the division, and a power of two keeps it near 1.
+  /// by r in place of the division, and every few rows a power of two brings it near 1.
   __device__ void find_pivots(Span span, R shift, int parity, bool stores) const {
-    R pivot = rows_[span.first].diagonal - shift;
+    constexpr R kInUnits = 1 / kUnit;
+    R pivot = (rows_[span.first].diagonal - shift) * kInUnits;
     R cosine = 1;
     R factor_square = 1;
     R coupling = rows_[span.first].coupling;
-    Entries next = rows_[span.first + 1];
     if (stores) rows_[span.first].rotations[parity] = {pivot, factor_square};
-#pragma unroll 4
-    for (int row = span.first; row < span.last; ++row) {
-      const Entries later = rows_[min(row + 2, span.last)];  // ahead of the chain
-      const R coupling_square = coupling * coupling;
-      const R length_square = add_square(coupling_square * factor_square, pivot);
-      const int half = exponent_of_bits<R>(leading_bits(length_square)) >> 1;
-      const R scale = with_exponent_added(R{1}, -half);
-      const R undivided = pivot * (next.diagonal - shift) - cosine * coupling_square;
-      cosine = pivot * scale;
-      pivot = undivided * scale;
-      factor_square = with_exponent_added(length_square, -2 * half);
-      if (stores) rows_[row + 1].rotations[parity] = {pivot, factor_square};
-      coupling = next.coupling;
-      next = later;
+    Entries next[kRowsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kRowsAtOnce; ++i) next[i] = rows_[min(span.first + 1 + i, span.last)];
+#pragma unroll(4 / kRowsAtOnce)
+    for (int first = span.first + 1; first <= span.last; first += kRowsAtOnce) {
+#pragma unroll
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        const R coupling_square = square(coupling * kInUnits);
+        const R shifted = next[i].diagonal * kInUnits - shift * kInUnits;
+        coupling = next[i].coupling;
+        next[i] = rows_[min(first + i + kRowsAtOnce, span.last)];  // ahead of the chain
+        factor_square = add_square(coupling_square * factor_square, pivot);
+        const R coupled = cosine * coupling_square;
+        cosine = pivot;
+        pivot = fma(pivot, shifted, -coupled);
+        if (i == kRowsAtOnce - 1) {
+          const int half = exponent_of_bits<R>(leading_bits(factor_square)) >> 1;
+          const R scale = with_exponent_added(R{1}, -half);
+          cosine *= scale;
+          pivot *= scale;
+          factor_square = with_exponent_added(factor_square, -2 * half);
+        }
+        if (stores && first + i <= span.last) rows_[first + i].rotations[parity] = {pivot, factor_square};
+      }
     }
   }
 
@@ -177,7 +195,7 @@ class Tridiagonal {
       const Rotation scaled = exists ? rows_[row].rotations[parity] : Rotation{1, 1};
       const R coupling = is_inner ? rows_[row].coupling : 1;
       const R shifted = is_inner ? rows_[row + 1].diagonal - shift : 0;
-      const R pivot = scaled.cosine * inverse_root(scaled.sine);
+      const R pivot = scaled.cosine * kUnit * inverse_root(scaled.sine);
       const R length_square = add_square(coupling * coupling, pivot);
       const R inverse = inverse_root(length_square);
       const Rotation own{pivot * inverse, coupling * inverse};
@@ -200,21 +218,29 @@ class Tridiagonal {
   }
 
   __device__ void apply(const Panel<T>& q, int q_row, Span span, int parity) const {
+    constexpr int kInFlight = 4;
     T* place = &q.at(q_row, column_of(span.first));
     T carried = *place;
-    T next = q.at(q_row, span.first);  // the next row's column
-    Rotation rotation = rows_[span.first].rotations[parity];
-#pragma unroll 2
-    for (int row = span.first; row < span.last; ++row) {
-      const int ahead = min(row + 1, span.last - 1);
-      const T later = q.at(q_row, ahead);
-      const Rotation later_rotation = rows_[ahead].rotations[parity];
+    const auto turn = [&](int row, T next, Rotation rotation) {
       *place = carried * rotation.cosine + next * rotation.sine;
       carried = next * rotation.cosine + carried * -rotation.sine;
-      place = &q.at(q_row, row);
-      next = later;
-      rotation = later_rotation;
+      place = &q.at(q_row, row);  // the next row's column
+    };
+    int row = span.first;
+#pragma unroll 1
+    for (; row + kInFlight <= span.last; row += kInFlight) {
+      T entries[kInFlight];
+      Rotation rotations[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        entries[i] = q.at(q_row, row + i);
+        rotations[i] = rows_[row + i].rotations[parity];
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) turn(row + i, entries[i], rotations[i]);
     }
+#pragma unroll 1
+    for (; row < span.last; ++row) turn(row, q.at(q_row, row), rows_[row].rotations[parity]);
     *place = carried;
   }
 
