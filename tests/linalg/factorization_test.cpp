@@ -209,6 +209,14 @@ TEST_P(SmallFactorization, AnEmptyBatch) {
 
 TEST_P(SmallFactorization, RankDeficient) { rank_deficient(shapes_); }
 TEST_P(SmallFactorization, Graded) { graded_spectrum(shapes_); }
+// The condition decides how a long column's left vectors are made orthonormal.
+TEST_P(SmallFactorization, EveryCondition) {
+  HostMatrices inputs;
+  for (int bits = 0; bits <= (is_double() ? 44 : 14); bits += 2)
+    inputs.push_back(rounded(graded(bits % 4 == 0 ? 40 : 75, 37, std::exp2(-bits))));
+  expect_right(Method::svd, inputs, {});
+}
+
 TEST_P(SmallFactorization, EqualSingularValues) { equal_singular_values(shapes_); }
 TEST_P(SmallFactorization, ExtremeNorms) { extreme_norms(shapes_); }
 

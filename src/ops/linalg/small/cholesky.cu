@@ -128,8 +128,14 @@ class Cholesky {
   bool is_definite_ = true;
 };
 
+/// Room for three half crews on a multiprocessor. Complex numbers and the workspace need more registers.
 template <class Crew>
-__global__ void __launch_bounds__(kMostCrewThreads)
+constexpr int kBoundThreads = kIsComplex<typename Crew::T> || sizeof(typename Crew::Index) > sizeof(int)
+                                  ? kMostCrewThreads
+                                  : kMostCrewThreads * 3 / 2;
+
+template <class Crew>
+__global__ void __launch_bounds__(kBoundThreads<Crew>)
     cholesky_blocked(const __grid_constant__ CholeskyCall call) {
   const Crew crew{call.layout, call.workspace};
   crew.for_each(call.batch, call.operands.status, [&](const Factorization& matrix) {

@@ -4,9 +4,8 @@
 // all have met once the line is reversed. A slot keeps the column at its odd place in registers, and only the
 // guest from its left or right passes through shared memory.
 //
-// A round is one chain of loads, sums, two inverse roots and stores. A short Q is no part of that chain: it
-// gets the same rotations a round late. Long columns' squared norms are updated, and only now and then summed
-// anew.
+// A round is one chain of loads, three sums, two inverse roots and stores. A short Q is no part of that
+// chain: it gets the same rotations a round late.
 #pragma once
 
 #include "ops/linalg/small/team.cuh"
@@ -28,7 +27,6 @@ struct PairAngle {
 
   R cosine;
   T sine;
-  R gain;         ///< of the second's squared norm, which the first's loses
   bool is_due;    ///< not if they are orthogonal, or a squared norm is under `least`
   bool is_small;  ///< too small to disturb other pairs
 
@@ -43,7 +41,6 @@ struct PairAngle {
     const R norms = first * second;
     cosine = cosine_square * inverse_cosine;
     sine = cross * signed_half * inverse_length * inverse_cosine;
-    gain = real_part(conjugate(cross) * sine) * inverse_cosine;
     is_due =
         all_of(first >= least, second >= least, cross_square > kOrthogonalCosine * kOrthogonalCosine * norms);
     is_small = all_of(cross_square <= kUlp * norms, square(sine) <= kUlp);
@@ -76,6 +73,7 @@ class Jacobi {
     x_.take(own_);
     if constexpr (kIsShort) q_.take(own_);
     // Any `count_` rounds in a row make a sweep, so it ends that many after the last one that moved a column.
+    int& unsettled_rounds = team_.header->unsettled_sweeps;
     int turn = 0;
     int end = count_ > 1 ? count_ : 0;
     for (;;) {
@@ -83,17 +81,16 @@ class Jacobi {
       const int rounds = __reduce_max_sync(0xffffffffU, own_rounds);
       if (rounds == 0) break;
       int moved_before = 0;
-      int guest = guest_in(turn, own_rounds > 0);
 #pragma unroll 1
       for (int round = 1; round <= rounds; ++round) {
-        if (orthogonalize(guest, /*sums_squares=*/round <= 2)) moved_before = turn + round;
-        guest = guest_in(turn + round, round < own_rounds);  // before the barrier, to be no part of the chain
+        const int guest = round > own_rounds ? kNobody : (turn + round) % 2 == 1 ? left_ : right_;
+        if (orthogonalize(guest)) moved_before = turn + round;
         __syncthreads();
       }
       turn += own_rounds;
-      if (moved_before > 0 && team_.lane == 0) atomicMax(&team_.header->unsettled_sweeps, moved_before);
+      if (moved_before > 0 && team_.lane == 0) atomicMax(&unsettled_rounds, moved_before);
       __syncthreads();
-      if (count_ > 1) end = team_.header->unsettled_sweeps + count_;
+      if (count_ > 1) end = unsettled_rounds + count_;
     }
     x_.give_back(own_);
     if constexpr (kIsShort) {
@@ -107,9 +104,6 @@ class Jacobi {
 
  private:
   static constexpr int kNobody = -1;
-  /// For short columns, that takes longer than to sum them anew.
-  static constexpr bool kUpdatesSquares = !kIsShort;
-  static constexpr R kUnknown = -1;
 
   /// A rotation after which the two columns change places. Without a guest it is a quarter turn, which keeps
   /// the own one where it is.
@@ -124,6 +118,21 @@ class Jacobi {
         const T leaving = own.at[e] * cosine;
         own.at[e] = sine * own.at[e] + other.at[e] * cosine;
         other.at[e] = add_product(leaving, -conjugate(sine), other.at[e]);
+      }
+    }
+  };
+
+  struct Gram {
+    R own = 0;
+    R guest = 0;
+    T cross{};
+
+    __device__ void add(Pack<T> of_own, Pack<T> of_guest) {
+#pragma unroll
+      for (int e = 0; e < kPackSize; ++e) {
+        own = add_square(own, of_own.at[e]);
+        guest = add_square(guest, of_guest.at[e]);
+        cross = add_product(cross, conjugate(of_own.at[e]), of_guest.at[e]);
       }
     }
   };
@@ -151,21 +160,13 @@ class Jacobi {
       });
     }
 
-    /// Σ term(own entry, guest's entry), over the slot.
-    template <class Value, class AddTerm>
-    [[nodiscard]] __device__ Value sum(int own, int guest, const AddTerm& add_term) const {
-      Value parts[2]{};
-      const auto add = [&](Pack<T> of_own, Pack<T> of_guest) {
-#pragma unroll
-        for (int e = 0; e < kPackSize; ++e) {
-          Value& part = parts[kIsShort ? 0 : e % 2];
-          part = add_term(part, of_own.at[e], of_guest.at[e]);
-        }
-      };
-      each([&](int i) { add(own_[i], guest_[i]); });
+    [[nodiscard]] __device__ Gram gram(int own, int guest) const {
+      Gram part;
+      each([&](int i) { part.add(own_[i], guest_[i]); });
 #pragma unroll 2
-      for (int i = kHeld; kHasRest && has(i, guest); ++i) add(at(i, own), at(i, guest));
-      return sum_over_group<Team::kLanes>(kIsShort ? parts[0] : parts[0] + parts[1]);
+      for (int i = kHeld; kHasRest && has(i, guest); ++i) part.add(at(i, own), at(i, guest));
+      return {sum_over_group<Team::kLanes>(part.own), sum_over_group<Team::kLanes>(part.guest),
+              sum_over_group<Team::kLanes>(part.cross)};
     }
 
     __device__ void exchange(const Exchange& how, int own) {
@@ -214,48 +215,20 @@ class Jacobi {
     Pack<T> guest_[kHeld]{};
   };
 
-  [[nodiscard]] __device__ int guest_in(int turn, bool plays) const {
-    return !plays ? kNobody : turn % 2 == 0 ? left_ : right_;
-  }
-
   /// Tells whether the rotation was large enough to disturb other pairs.
-  [[nodiscard]] __device__ bool orthogonalize(int guest, bool sums_squares) {
-    const bool plays = guest != kNobody;
-    R& noted_square = team_.notes[max(guest, 0)].weight;
-    R guest_square = kUpdatesSquares && plays ? noted_square : 0;
+  [[nodiscard]] __device__ bool orthogonalize(int guest) {
     x_.receive(guest);
     if constexpr (kIsShort) q_.receive(late_.guest);
-    const bool is_unknown = !kUpdatesSquares || all_of(plays, !all_of(!sums_squares, !signbit(own_square_),
-                                                                      !signbit(guest_square)));
-    if (!kUpdatesSquares || __any_sync(0xffffffffU, is_unknown)) {
-      const R of_own =
-          x_.template sum<R>(own_, guest, [](R sum, T entry, T) { return add_square(sum, entry); });
-      const R of_guest =
-          x_.template sum<R>(own_, guest, [](R sum, T, T entry) { return add_square(sum, entry); });
-      own_square_ = is_unknown ? of_own : own_square_;
-      guest_square = is_unknown ? of_guest : guest_square;
-    }
-    const T cross = x_.template sum<T>(
-        own_, guest, [](T sum, T first, T second) { return add_product(sum, conjugate(first), second); });
+    const Gram gram = x_.gram(own_, guest);
     if constexpr (kIsShort) q_.exchange(late_, own_);
 
-    const PairAngle<T> angle(own_square_, guest_square, cross, Range<R>::kLeastRotated);
+    const PairAngle<T> angle(gram.own, gram.guest, gram.cross, Range<R>::kLeastRotated);
+    const bool plays = guest != kNobody;
     const bool rotates = all_of(plays, angle.is_due);
     late_ = {rotates ? angle.cosine : R(plays ? 1 : 0), rotates ? angle.sine : number<T>(plays ? 0 : 1),
              guest};
-    if constexpr (kUpdatesSquares) {
-      const R gain = rotates ? angle.gain : 0;
-      const R leaving = changed(own_square_, -gain);
-      if (all_of(plays, team_.lane == 0)) noted_square = leaving;
-      own_square_ = plays ? changed(guest_square, gain) : own_square_;
-    }
     x_.exchange(late_, own_);
     return all_of(rotates, !angle.is_small);
-  }
-
-  /// A square that loses half of itself may have lost its digits.
-  static __device__ R changed(R square, R change) {
-    return signbit(square + 2 * change) ? kUnknown : square + change;
   }
 
   const Team& team_;
@@ -266,7 +239,6 @@ class Jacobi {
   int own_;
   int left_;
   int right_;
-  R own_square_ = kUnknown;
   Exchange late_{};  // the last round's, which Q has yet to get
 };
 

@@ -6,9 +6,11 @@
 // them.
 //
 // A short Q is rotated along with X. For a longer one that would double the time, so Q J is found afterwards,
-// by the pivoted QR of B W. Its R is Σ, to within the rounding of B.
+// by a QR of B W whose R is Σ, to within the rounding of B. Unless B is nearly singular, Gram–Schmidt serves
+// for that.
 #pragma once
 
+#include "ops/linalg/small/gram_schmidt.cuh"
 #include "ops/linalg/small/householder.cuh"
 #include "ops/linalg/small/jacobi.cuh"
 
@@ -132,10 +134,28 @@ class Svd {
       Panel<T> panel = either(turn == 0);
       if (turn == 0 && team_.header->has_zeros == 0) panel.columns = 0;
       if (turn == 1) form_b_times_w();
+      if (turn == 1 && !completes_w && try_gram_schmidt()) return;
       Householder<Team, Pivots::yes> householder(team_, panel);
       householder.triangularize();
       householder.form_q();
     }
+  }
+
+  /// The columns of B W are orthogonal but for the rounding of the longest one.
+  [[nodiscard]] __device__ bool try_gram_schmidt() const {
+    if constexpr (kUse == SvdUse::thin && Team::kLanes == kFullLanes) {
+      if (team_.call.layout.teams > 1 || status_ != kStatusOk || count_ == 0) return false;
+      const auto exponent = [&](int rank) {
+        return exponent_of_bits<R>(magnitude_bits(team_.notes[team_.notes[rank].ranked].norm));
+      };
+      constexpr int kBitsOfW = std::numeric_limits<R>::digits - 5;
+      const int bits = kBitsOfW - (exponent(0) - exponent(count_ - 1));
+      if (bits >= GramSchmidt<Team>::kLeastBits) {
+        GramSchmidt<Team>(team_, q_).run(bits);
+        return true;
+      }
+    }
+    return false;
   }
 
   /// In Q's place, a short column's worth of rows at a time.
