@@ -1,6 +1,7 @@
 """What was learnt about a block, and the check on every call that it still holds.
 
-`torch.compile` traces the check, which becomes its guards.
+`torch.compile` traces the check, which becomes its guards. Otherwise the native module answers if nothing
+has changed.
 """
 
 import copy
@@ -13,6 +14,7 @@ from nearlight._block.log import LOG
 from nearlight._block.lora import Adapter, active_adapters, base_layers, without_lora
 from nearlight._block.modes import has_hooks
 from nearlight._block.state import Follower, Watch, is_bare
+from nearlight._library import native
 from nearlight._torch import torch
 
 Module = torch.nn.Module
@@ -32,17 +34,37 @@ class Layer(NamedTuple):
     parent: int
     name: str
     path: str
-    kind: type[Module]
     methods: tuple[str, ...]  # which the module must not override
     children: int
     values: tuple[tuple[str, Any], ...]  # attributes that must stay equal
-    objects: tuple[tuple[str, Any], ...]  # attributes that must stay the same object
     tensors: tuple[str, ...]  # parameters and buffers, other than the kernels', that must stay there
     absent: tuple[str, ...]
+    kind: type[Module]
+    objects: tuple[tuple[str, Any], ...]  # attributes that must stay the same object
+
+
+class Layers(NamedTuple):
+    """Their records, with the plain data apart, since the compiler needs only one guard for all of that.
+
+    python/binding/layers.cpp reads these fields, and those of a record, by their order.
+    """
+
+    data: tuple[tuple[Any, ...], ...]
+    kinds: tuple[type[Module], ...]
+    objects: tuple[tuple[tuple[str, Any], ...], ...]
+
+
+def gathered(layers: Iterable[Layer]) -> Layers:
+    return Layers(*zip(*((layer[:-2], layer.kind, layer.objects) for layer in layers), strict=True))
+
+
+def path_in(layers: Layers, index: int) -> str:
+    path: str = layers.data[index][2]
+    return path
 
 
 class Recipe(NamedTuple):
-    layers: tuple[Layer, ...]
+    layers: Layers
     members: tuple[tuple[str, Any], ...]  # the block's functions and properties, as its class may be swapped
     watch: Watch
     reads_outside_data: bool
@@ -169,10 +191,12 @@ def unchanged_layers(block: Module, recipe: Recipe) -> tuple[list[Any], list[Ada
     for name, member in recipe.members:
         if getattr(type(block), name, None) is not member:
             return _changed("", name)
+    if not compiling and (same := native().same_layers(block, *recipe.layers, reads_training)) is not None:
+        return same, []
     modules: list[Any] = []
     adapters: list[Adapter] = []
-    for parent, name, path, kind, methods, children, values, objects, tensors, absent in recipe.layers:
-        module = block
+    for parent, name, path, methods, children, values, tensors, absent in recipe.layers.data:
+        module, kind, objects = block, recipe.layers.kinds[len(modules)], recipe.layers.objects[len(modules)]
         if modules:
             module = modules[parent]._modules.get(name)
             if type(module) is not kind:
