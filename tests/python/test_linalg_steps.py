@@ -2,6 +2,7 @@
 
 import itertools
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -418,3 +419,12 @@ def test_the_heisenberg_example_agrees_with_exact_diagonalisation(
     monkeypatch.setattr("sys.argv", ["heisenberg.py", "--device", device.type, *options])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "heisenberg.py"), run_name="__main__")
     assert least < float(capsys.readouterr().out.split()[-1]) - exact_energy(10) < most
+
+
+def test_the_heisenberg_layer_agrees_with_its_numpy_peer(monkeypatch, capsys):
+    """The benchmark raises an error unless the Schmidt values agree."""
+    options = ["--device", "cpu", "--sites", "12", "--chi", "16", "--steps", "5", "--peers", "numpy"]
+    monkeypatch.setattr("sys.argv", ["heisenberg_layer.py", *options])
+    monkeypatch.setattr("sys.path", [*sys.path])
+    runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "heisenberg_layer.py"), run_name="__main__")
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]] == ["Nearlight", "NumPy"]

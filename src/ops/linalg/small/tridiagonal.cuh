@@ -156,7 +156,7 @@ class Tridiagonal {
     Entries next[kRowsAtOnce];
 #pragma unroll
     for (int i = 0; i < kRowsAtOnce; ++i) next[i] = rows_[min(span.first + 1 + i, span.last)];
-#pragma unroll(4 / kRowsAtOnce)
+#pragma unroll 4 / kRowsAtOnce
     for (int first = span.first + 1; first <= span.last; first += kRowsAtOnce) {
 #pragma unroll
       for (int i = 0; i < kRowsAtOnce; ++i) {
