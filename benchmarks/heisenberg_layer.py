@@ -137,7 +137,10 @@ def main() -> None:
         else:
             torch = importlib.import_module("torch")
             svd = partial(torch.linalg.svd, full_matrices=False, driver=peer)
-            run_peer(f"PyTorch, {peer}", torch, svd, partial(torch.tensor, device=options.device))
+            try:
+                run_peer(f"PyTorch, {peer}", torch, svd, partial(torch.tensor, device=options.device))
+            except torch.linalg.LinAlgError:
+                print(f"PyTorch, {peer} does not converge on these blocks")
 
 
 if __name__ == "__main__":
