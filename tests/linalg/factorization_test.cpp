@@ -209,6 +209,14 @@ TEST_P(SmallFactorization, AnEmptyBatch) {
 
 TEST_P(SmallFactorization, RankDeficient) { rank_deficient(shapes_); }
 TEST_P(SmallFactorization, Graded) { graded_spectrum(shapes_); }
+// The condition decides how a long column's left vectors are made orthonormal.
+TEST_P(SmallFactorization, EveryCondition) {
+  HostMatrices inputs;
+  for (int bits = 0; bits <= (is_double() ? 44 : 14); bits += 2)
+    inputs.push_back(rounded(graded(bits % 4 == 0 ? 40 : 75, 37, std::exp2(-bits))));
+  expect_right(Method::svd, inputs, {});
+}
+
 TEST_P(SmallFactorization, EqualSingularValues) { equal_singular_values(shapes_); }
 TEST_P(SmallFactorization, ExtremeNorms) { extreme_norms(shapes_); }
 
@@ -336,6 +344,10 @@ TEST_P(LargeFactorization, EqualBatches) {
   expect_all_methods_right(gaussians(std::vector<Shape>(2, {67, 140})), {.form = Form::equal});
 }
 
+TEST_P(LargeFactorization, ColumnsInTheRegistersOfSeveralWarps) {
+  expect_all_methods_right(gaussians({{513, 19}, {11, 1025}, {4096, 3}, {8192, 2}, {8193, 2}}), {});
+}
+
 TEST_P(LargeFactorization, TallerThanSharedMemoryHolds) {
   expect_all_methods_right(gaussians({{40000, 3}, {2, 20000}}), {});
 }
@@ -364,6 +376,12 @@ TEST_P(LargeFactorization, TheLargestForNearlightsKernels) {
   if (!device().is_cuda()) GTEST_SKIP() << "only a GPU has this limit";
   const HostMatrices inputs{rounded(graded(512, 512, 1e-10))};
   for (const Method method : {Method::qr, Method::svd}) expect_right(method, inputs, {});
+}
+
+TEST_P(LargeFactorization, AVeryTallQrByCusolverAndInAPlan) {
+  if (!device().is_cuda()) GTEST_SKIP() << "only a GPU has cuSOLVER";
+  const HostMatrices inputs = gaussians({{8193, 65}});
+  for (const Form form : kForms) expect_right(Method::qr, inputs, {.form = form});
 }
 
 TEST_P(LargeFactorization, HardInputsThroughCusolver) {

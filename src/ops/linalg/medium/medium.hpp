@@ -15,12 +15,16 @@ namespace nearlight::linalg::medium {
 /// A row's number and a grid's threads add up within 32 bits.
 inline constexpr std::int32_t kLargestHeight = 1 << 30;
 
-inline bool has_room_for(std::int32_t rows, std::int32_t columns) {
-  return std::min(rows, columns) <= kLargestRank && std::max(rows, columns) <= kLargestHeight;
+inline bool takes(Job job, const Factorization& matrix) {
+  return !is_small(matrix) && !small::eliminates(job.method) &&
+         std::min(matrix.rows, matrix.columns) <= kLargestRank && largest_extent(matrix) <= kLargestHeight;
 }
 
-inline bool takes(Job job, const Factorization& matrix) {
-  return !is_small(matrix) && !small::eliminates(job.method) && has_room_for(matrix.rows, matrix.columns);
+/// Whether cuSOLVER's blocked QR is faster, as it passes less often over a matrix that stays in global
+/// memory.
+inline bool is_outrun(Job job, const Factorization& matrix) {
+  return is_qr(job.method) && held_columns(size_of(job.dtype), matrix.rows) == 0 &&
+         matrix.columns > kLargestSmallCore;
 }
 
 struct Schedule {
@@ -28,12 +32,15 @@ struct Schedule {
   std::int64_t area_elements = 0;
   const Task* table = nullptr;
 
-  Shares reflecting{};
-  Shares rotating{};  ///< the cores that are not small
-  Shares vectors{};   ///< a block for each
+  Shares reflecting{};  ///< by rows
+  Shares holding{};     ///< or by columns
+  Shares forming{};     ///< a block for each group of the basis' columns
+  Shares rotating{};    ///< the cores that are not small
+  Shares vectors{};     ///< a block for each
   Shares entries{};
   int most_rank = 0;
   bool has_wide = false;
+  bool has_unheld = false;      ///< columns that no block's registers hold
   std::size_t panel_bytes = 0;  ///< of the most rows that a block reflects in shared memory
 
   EqualFactorizations equal_cores{};  ///< the small ones

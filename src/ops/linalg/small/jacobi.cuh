@@ -1,11 +1,14 @@
-// One-sided Jacobi: rotates pairs of X's columns until all are orthogonal, and Q's columns with them.
+// One-sided Jacobi: rotates pairs of X's columns until all are orthogonal.
 //
-// In a round each slot takes one pair, by the circle method of a round-robin tournament. A round is one chain
-// of loads, three sums, two inverse roots and stores, and its length is the SVD's time. Q's rotation is no
-// part of that chain: it runs a round late, in the chain's pauses.
+// The columns stand in a line. Neighbours rotate and change places, in even and odd pairs by turns, so that
+// all have met once the line is reversed. A slot keeps the column at its odd place in registers, and only the
+// guest from its left or right passes through shared memory.
+//
+// A round is one chain of loads, three sums, two inverse roots and stores. A short Q is no part of that
+// chain: it gets the same rotations a round late.
 #pragma once
 
-#include "ops/linalg/small/strip.cuh"
+#include "ops/linalg/small/team.cuh"
 
 namespace nearlight::linalg::small {
 
@@ -28,123 +31,215 @@ struct PairAngle {
   bool is_small;  ///< too small to disturb other pairs
 
   __device__ PairAngle(R first, R second, T cross, R least) {
-    // tan 2θ = 2 cross / difference.
+    // tan 2θ = cross / half the difference.
     const R cross_square = square(cross);
-    const R difference = second - first;
-    const R inverse_length = inverse_root(difference * difference + 4 * cross_square);
-    const R cosine_square = R{0.5} + fabs(difference) / 2 * inverse_length;
+    const R half_difference = (second - first) / 2;
+    const R inverse_length = inverse_root(add_square(half_difference * half_difference, cross));
+    const R cosine_square = R{0.5} + fabs(half_difference) / 2 * inverse_length;
     const R inverse_cosine = inverse_root(cosine_square);
-    const T signed_cross = difference < 0 ? -cross : cross;
+    const R signed_half = copysign(R{0.5}, half_difference);
     const R norms = first * second;
     cosine = cosine_square * inverse_cosine;
-    sine = signed_cross * inverse_length * inverse_cosine;
+    sine = cross * signed_half * inverse_length * inverse_cosine;
     is_due =
         all_of(first >= least, second >= least, cross_square > kOrthogonalCosine * kOrthogonalCosine * norms);
     is_small = all_of(cross_square <= kUlp * norms, square(sine) <= kUlp);
   }
 };
 
-template <class Team>
+/// A lane has this many entries of a short column.
+inline constexpr int kShortEntries = 4;
+
+/// With `kIsShort`, both X's and Q's columns are short. Otherwise there is no Q.
+template <class Team, bool kIsShort>
 class Jacobi {
   using T = typename Team::T;
   using R = Real<T>;
   static constexpr int kPackSize = Pack<T>::kSize;
 
  public:
-  /// Q may have no rows.
-  __device__ Jacobi(const Team& team, const Panel<T>& x, const Panel<T>& q) : team_(team), x_(x), q_(q) {}
+  /// Q may have no rows. `column_at(place)` lines the columns up.
+  template <class ColumnAt>
+  __device__ Jacobi(const Team& team, const Panel<T>& x, const Panel<T>& q, const ColumnAt& column_at)
+      : team_(team), count_(x.columns), x_(x, team.lane), q_(q, team.lane) {
+    const auto at = [&](int place) { return place < count_ ? column_at(place) : kNobody; };
+    own_ = at(team.own(1));
+    left_ = own_ == kNobody ? kNobody : at(team.own(0));
+    right_ = at(team.own(1) + 1);
+  }
 
-  /// Tells whether it converged.
+  /// Tells whether it converged. X and Q end with their columns in the same new order.
   [[nodiscard]] __device__ bool run(int most_sweeps) {
-    // An odd number of columns goes round the circle. Slot 0 pairs the one left over with the last column.
-    const int circle = (x_.columns - 1) | 1;
-    const int rounds = (team_.block_steps(x_) - 1) | 1;
-    bool unsettled = x_.columns > 1;
-    for (int sweep = 1; sweep <= most_sweeps; ++sweep) {
-      const bool plays = unsettled && 2 * team_.slot < circle && (team_.slot > 0 || circle < x_.columns);
-      const int own_rounds = plays ? circle : 0;
-      int first = team_.slot;
-      int second = circle - team_.slot;
-      int moved = 0;
+    x_.take(own_);
+    if constexpr (kIsShort) q_.take(own_);
+    // Any `count_` rounds in a row make a sweep, so it ends that many after the last one that moved a column.
+    int& unsettled_rounds = team_.header->unsettled_sweeps;
+    int turn = 0;
+    int end = count_ > 1 ? count_ : 0;
+    for (;;) {
+      const int own_rounds = min(end, most_sweeps * count_) - turn;
+      const int rounds = __reduce_max_sync(0xffffffffU, own_rounds);
+      if (rounds == 0) break;
+      int moved_before = 0;
 #pragma unroll 1
-      for (int round = 0; round < rounds; ++round) {
-        moved |= orthogonalize(first, second, round < own_rounds) ? 1 : 0;
-        first = first + 1 == circle ? 0 : first + 1;
-        if (team_.slot > 0) second = second + 1 == circle ? 0 : second + 1;
+      for (int round = 1; round <= rounds; ++round) {
+        const int guest = round > own_rounds ? kNobody : (turn + round) % 2 == 1 ? left_ : right_;
+        if (orthogonalize(guest)) moved_before = turn + round;
         __syncthreads();
       }
-      if (moved != 0 && team_.lane == 0) atomicMax(&team_.header->unsettled_sweeps, sweep);
-      const bool goes_on = __syncthreads_or(moved) != 0;
-      unsettled = team_.header->unsettled_sweeps == sweep;
-      if (!goes_on) break;
+      turn += own_rounds;
+      if (moved_before > 0 && team_.lane == 0) atomicMax(&unsettled_rounds, moved_before);
+      __syncthreads();
+      if (count_ > 1) end = unsettled_rounds + count_;
     }
-    Pair q(q_, late_.columns, team_.lane, late_.is_due);
-    q.update_held(late_);
-    q.update_rest(late_);
-    return !unsettled;
+    x_.give_back(own_);
+    if constexpr (kIsShort) {
+      q_.receive(late_.guest);
+      q_.exchange(late_, own_);
+      q_.give_back(own_);
+    }
+    __syncthreads();
+    return turn == end;
   }
 
  private:
-  using Pair = Strip<Team, 2>;
+  static constexpr int kNobody = -1;
 
-  struct Rotation {
-    R cosine;
-    T sine;
-    int columns[2];
-    bool is_due;
+  /// A rotation after which the two columns change places. Without a guest it is a quarter turn, which keeps
+  /// the own one where it is.
+  struct Exchange {
+    R cosine = 0;
+    T sine = number<T>(1);
+    int guest = kNobody;
 
-    __device__ void operator()(typename Pair::Packs& packs, bool /*is_front*/) const {
+    __device__ void operator()(Pack<T>& own, Pack<T>& other) const {
 #pragma unroll
       for (int e = 0; e < kPackSize; ++e) {
-        const T first = packs[0].at[e];
-        packs[0].at[e] = add_product(first * cosine, -conjugate(sine), packs[1].at[e]);
-        packs[1].at[e] = add_product(packs[1].at[e] * cosine, sine, first);
+        const T leaving = own.at[e] * cosine;
+        own.at[e] = sine * own.at[e] + other.at[e] * cosine;
+        other.at[e] = add_product(leaving, -conjugate(sine), other.at[e]);
       }
     }
   };
 
   struct Gram {
-    R first;
-    R second;
-    T cross;
-  };
+    R own = 0;
+    R guest = 0;
+    T cross{};
 
-  static __device__ Gram gram_of(const Pair& pair) {
-    Gram part{};
-    pair.read([&](const typename Pair::Packs& packs) {
+    __device__ void add(Pack<T> of_own, Pack<T> of_guest) {
 #pragma unroll
       for (int e = 0; e < kPackSize; ++e) {
-        part.first = add_square(part.first, packs[0].at[e]);
-        part.second = add_square(part.second, packs[1].at[e]);
-        part.cross = add_product(part.cross, conjugate(packs[0].at[e]), packs[1].at[e]);
+        own = add_square(own, of_own.at[e]);
+        guest = add_square(guest, of_guest.at[e]);
+        cross = add_product(cross, conjugate(of_own.at[e]), of_guest.at[e]);
       }
-    });
-    return {sum_over_group<Team::kLanes>(part.first), sum_over_group<Team::kLanes>(part.second),
-            sum_over_group<Team::kLanes>(part.cross)};
-  }
+    }
+  };
 
-  /// Tells whether the rotation was large enough to disturb other pairs, which takes another sweep.
-  [[nodiscard]] __device__ bool orthogonalize(int first, int second, bool wanted) {
-    Pair x(x_, {first, second}, team_.lane, wanted);
-    const Gram gram = gram_of(x);
-    Pair q(q_, late_.columns, team_.lane, late_.is_due);
-    q.update_held(late_);
+  /// A lane's part of the slot's own column and of its guest. Rows that registers cannot hold stay in the
+  /// panel.
+  class Pair {
+    static constexpr int kShortPacks = kShortEntries / kPackSize;
+    static constexpr int kHeld = kIsShort ? kShortPacks : std::min(8, 4 * kShortPacks);
+    static constexpr bool kHasRest = !kIsShort && kHeld * kPackSize * Team::kLanes < kLargestExtent;
 
-    const PairAngle<T> angle(gram.first, gram.second, gram.cross, Range<R>::kLeastRotated);
-    const Rotation rotation{angle.cosine, angle.sine, {first, second}, angle.is_due};
-    x.store_only_if(0, rotation.is_due);
-    x.store_only_if(1, rotation.is_due);
-    x.update_held(rotation);
-    if (rotation.is_due) x.update_rest(rotation);
-    q.update_rest(late_);
-    late_ = rotation;
-    return all_of(rotation.is_due, !angle.is_small);
+   public:
+    __device__ Pair(const Panel<T>& panel, int lane)
+        : first_(panel.column(0) + lane),
+          stride_(panel.stride / kPackSize),
+          all_packs_(panel.packs()),
+          packs_(all_packs_ - lane) {}
+
+    __device__ void take(int own) { load(own_, own); }
+    __device__ void receive(int guest) { load(guest_, guest); }
+
+    __device__ void give_back(int own) const {
+      each([&](int i) {
+        if (has(i, own)) at(i, own) = own_[i];
+      });
+    }
+
+    [[nodiscard]] __device__ Gram gram(int own, int guest) const {
+      Gram part;
+      each([&](int i) { part.add(own_[i], guest_[i]); });
+#pragma unroll 2
+      for (int i = kHeld; kHasRest && has(i, guest); ++i) part.add(at(i, own), at(i, guest));
+      return {sum_over_group<Team::kLanes>(part.own), sum_over_group<Team::kLanes>(part.guest),
+              sum_over_group<Team::kLanes>(part.cross)};
+    }
+
+    __device__ void exchange(const Exchange& how, int own) {
+      each([&](int i) {
+        how(own_[i], guest_[i]);
+        if (has(i, how.guest)) at(i, how.guest) = guest_[i];
+      });
+#pragma unroll 1
+      for (int i = kHeld; kHasRest && has(i, how.guest); ++i) {
+        Pack<T> packs[2] = {at(i, own), at(i, how.guest)};
+        how(packs[0], packs[1]);
+        at(i, own) = packs[0];
+        at(i, how.guest) = packs[1];
+      }
+    }
+
+   private:
+    /// Visits the packs in registers, up to the first short column's worth that no lane has.
+    template <class Visit>
+    __device__ void each(const Visit& visit) const {
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        if (i > 0 && i % kShortPacks == 0 && i * Team::kLanes >= all_packs_) break;
+        visit(i);
+      }
+    }
+
+    [[nodiscard]] __device__ bool has(int i, int column) const {
+      return i * Team::kLanes < (column == kNobody ? 0 : packs_);
+    }
+    [[nodiscard]] __device__ Pack<T>& at(int i, int column) const {
+      return (first_ + column * stride_)[i * Team::kLanes];
+    }
+
+    __device__ void load(Pack<T> (&to)[kHeld], int column) const {
+      each([&](int i) {
+        if (has(i, column)) to[i] = at(i, column);
+      });
+    }
+
+    Pack<T>* first_;
+    int stride_;
+    int all_packs_;
+    int packs_;  // from this lane's first to the columns' end
+    Pack<T> own_[kHeld]{};
+    Pack<T> guest_[kHeld]{};
+  };
+
+  /// Tells whether the rotation was large enough to disturb other pairs.
+  [[nodiscard]] __device__ bool orthogonalize(int guest) {
+    x_.receive(guest);
+    if constexpr (kIsShort) q_.receive(late_.guest);
+    const Gram gram = x_.gram(own_, guest);
+    if constexpr (kIsShort) q_.exchange(late_, own_);
+
+    const PairAngle<T> angle(gram.own, gram.guest, gram.cross, Range<R>::kLeastRotated);
+    const bool plays = guest != kNobody;
+    const bool rotates = all_of(plays, angle.is_due);
+    late_ = {rotates ? angle.cosine : R(plays ? 1 : 0), rotates ? angle.sine : number<T>(plays ? 0 : 1),
+             guest};
+    x_.exchange(late_, own_);
+    return all_of(rotates, !angle.is_small);
   }
 
   const Team& team_;
-  Panel<T> x_;
-  Panel<T> q_;
-  Rotation late_{};  // the last round's, which Q has yet to get
+  int count_;
+  Pair x_;
+  Pair q_;
+  // The panels' columns for the slot's place, and for those on either side.
+  int own_;
+  int left_;
+  int right_;
+  Exchange late_{};  // the last round's, which Q has yet to get
 };
 
 }  // namespace nearlight::linalg::small
