@@ -40,6 +40,37 @@ TEST(HopperPlan, SharesOutEveryTile) {
   }
 }
 
+TEST(HopperPlan, GivesEachShortWorkerARangeOfOneSample) {
+  for (int batch = 1; batch <= kShortWorkers; ++batch) {
+    for (int side = 2; side <= 66; side += 2) {
+      const BackwardProblem problem = problem_of({batch, side, side, kChannels, kHidden});
+      const std::optional<Plan> plan = plan_short_backward(problem, h100());
+      const int most_tokens = kShortWorkers / batch * kShortTiles * kTileTokens;
+      ASSERT_EQ(plan.has_value(), side * side <= most_tokens);
+      if (!plan) continue;
+      const int ranges = plan->last_worker_of(0) + 1;
+      EXPECT_EQ(plan->workers, batch * ranges);
+      EXPECT_LE(plan->workers * kShortSlices, kShortBlocks);
+      EXPECT_EQ(ceil_div(side * side, plan->range_tokens), ranges) << "no worker is idle";
+      EXPECT_LE(workspace_bytes(problem, *plan), most_workspace_bytes(problem, h100()));
+    }
+  }
+  EXPECT_FALSE(plan_short_backward(problem_of({17, 2, 2, kChannels, kHidden}), h100()));
+  EXPECT_FALSE(plan_short_backward(problem_of({1, 2, 2, kChannels, kHidden}, Layout::nhwc), h100()));
+}
+
+TEST(HopperPlan, TakesQuadsOnlyOfEvenWidthsAndWhereTheyFit) {
+  const auto quads = [](int height, int width) {
+    return plan_short_backward(problem_of({2, height, width, kChannels, kHidden}), h100())
+        .value_or(Plan{.quads = -1})
+        .quads;
+  };
+  EXPECT_EQ(quads(4, 14), 2 * 4 * 4);
+  EXPECT_EQ(quads(4, 15), 0);
+  EXPECT_EQ(quads(kShortQuads / 2, 2), kShortQuads);
+  EXPECT_EQ(quads(kShortQuads / 2 + 2, 2), 0);
+}
+
 TEST(HopperPlan, TakesStripsOnlyOfPlanarImagesThatTheyTile) {
   const auto has_strips = [](int width, Layout layout) {
     return plan_backward(problem_of({2, 4, width, kChannels, kHidden}, layout), h100(), 30).strips;

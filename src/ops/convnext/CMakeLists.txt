@@ -10,7 +10,8 @@ nearlight_part(convnext_cpu ${sources} LIBRARIES nearlight_blas)
 target_compile_options(nearlight_convnext_cpu PRIVATE -fno-trapping-math -fno-math-errno -ffp-contract=fast)
 
 if(NEARLIGHT_HAS_HOPPER)
-  nearlight_part(hopper WITH_CUDA hopper/backward.cpp hopper/channel_gradients.cu hopper/mlp_gradient.cu)
+  nearlight_part(hopper WITH_CUDA hopper/backward.cpp hopper/channel_gradients.cu hopper/mlp_gradient.cu
+    hopper/short_backward.cu)
   target_compile_definitions(nearlight_convnext PRIVATE NEARLIGHT_HAS_HOPPER)
 endif()
 if(NEARLIGHT_HAS_HOPPER AND NOT NEARLIGHT_MAIN_JOB_ONLY)

@@ -17,6 +17,12 @@ void launch_portable_depthwise(const Call& call, StreamView stream) {
                                  stream);
 }
 
+Plan plan_on(const BackwardProblem& problem, const DeviceProperties& device, StreamView stream) {
+  const std::optional<Plan> short_plan = plan_short_backward(problem, device);
+  if (short_plan && holds_short_backward(stream)) return *short_plan;
+  return plan_backward(problem, device, count_resident_workers(stream));
+}
+
 // `fast` takes longer to start, for its scales.
 Precision precision_for(const BackwardProblem& problem, const Plan& plan) {
   constexpr int kLeastFastTiles = 14;
@@ -30,27 +36,31 @@ bool serves_on(const BackwardProblem& problem, StreamView stream) {
 }
 
 std::string tiles_of(const BackwardProblem& problem, const DeviceProperties& device, StreamView stream) {
-  const Plan plan = plan_backward(problem, device, count_resident_workers(stream));
-  return fmt::format("{} workers of {} tiles, {} operands, {} depthwise step", plan.workers,
-                     plan.worker_tiles, precision_for(problem, plan) == Precision::fast ? "rounded" : "split",
-                     plan.strips ? "own" : "portable");
+  const Plan plan = plan_on(problem, device, stream);
+  return fmt::format("{} {}workers of {} tiles, {} operands, {} depthwise step", plan.workers,
+                     plan.is_short() ? "short " : "", plan.worker_tiles,
+                     precision_for(problem, plan) == Precision::fast ? "rounded" : "split",
+                     plan.has_own_depthwise() ? "own" : "portable");
 }
 
-void backward_with_workers(const BackwardProblem& problem, const DeviceProperties& device, int workers,
-                           const Context& context) {
+void backward_with_plan(const BackwardProblem& problem, const Plan& plan, const Context& context) {
   WorkspaceCarver carver(context.workspace);
-  const Plan plan = plan_backward(problem, device, workers);
   const Call call{.problem = problem, .plan = plan, .scratch = carve_scratch(carver, problem, plan)};
-  launch_mlp_gradient(call, context.stream);
+  if (plan.is_short()) {
+    launch_short_backward(call, context.stream);
+    if (plan.has_quads()) return;
+  } else {
+    launch_mlp_gradient(call, context.stream);
+  }
   if (!plan.strips) launch_portable_depthwise(call, context.stream);
   launch_channel_gradients(call, context.stream);
 }
 
 void backward(const BackwardProblem& problem, const DeviceProperties& device, const Context& context) {
-  const int workers = count_resident_workers(context.stream);
+  const Plan plan = plan_on(problem, device, context.stream);
   BackwardProblem chosen = problem;
-  chosen.precision = precision_for(problem, plan_backward(problem, device, workers));
-  backward_with_workers(chosen, device, workers, context);
+  chosen.precision = precision_for(problem, plan);
+  backward_with_plan(chosen, plan, context);
 }
 
 }  // namespace nearlight::convnext::hopper

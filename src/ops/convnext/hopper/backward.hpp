@@ -14,9 +14,8 @@ bool serves_on(const BackwardProblem& problem, StreamView stream);
 
 std::string tiles_of(const BackwardProblem& problem, const DeviceProperties& device, StreamView stream);
 
-/// Takes any number of workers that fits the GPU, so that small tests can reach long ranges of tiles.
-void backward_with_workers(const BackwardProblem& problem, const DeviceProperties& device, int workers,
-                           const Context& context);
+/// Takes any plan whose blocks fit the GPU, so that small tests can reach long ranges of tiles.
+void backward_with_plan(const BackwardProblem& problem, const Plan& plan, const Context& context);
 
 void backward(const BackwardProblem& problem, const DeviceProperties& device, const Context& context);
 

@@ -12,19 +12,13 @@ namespace channel_gradients_kernel {
 
 constexpr int kThreads = 512;
 constexpr int kWarps = kThreads / kWarpSize;
+constexpr int kAmongWeightSum = 1;  // a barrier
 constexpr int kFirstWeightThread = kThreads - WeightSum::kThreads;
 constexpr int kFirstWeightWarp = kFirstWeightThread / kWarpSize;
 constexpr int kBiasWarp = kFilterTaps / kWarpSize;  // one of its threads stores the depthwise bias's gradient
 
 constexpr std::size_t shared_bytes_for(int width) {
   return sizeof(StripFilter) + sizeof(float) * kWarps * strip_floats(width);
-}
-
-__device__ void store_depthwise_sum(const Call& call, int index, float sum, float lost_bias) {
-  const ParameterPointers<float>& grad = call.problem.grad;
-  const bool is_tap = index < kFilterTaps;
-  *(is_tap ? grad.dwconv_weight + block_index() * kFilterTaps + index : grad.dwconv_bias + block_index()) =
-      is_tap ? sum : sum + lost_bias;
 }
 
 __device__ float sum_portable_depthwise(const Call& call, int index) {
@@ -60,7 +54,8 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
 
   float lost_bias = 0;
   if (warp_index() >= kFirstWeightWarp) {
-    weight_sum.run();
+    __shared__ WeightSum::WarpSums warp_sums;
+    weight_sum.run(warp_sums, kAmongWeightSum);
   } else if (warp_index() == kFirstWeightWarp - 1) {
     sum_biases(call);
     sum_grn_weight(call);
@@ -68,7 +63,7 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
     lost_bias = dwconv_bias_lost_to_rounding(call);
   }
   if (!call.plan.strips) {
-    if (thread_index() < kStripSums)
+    if (thread_index() < kDepthwiseSums)
       store_depthwise_sum(call, thread_index(), sum_portable_depthwise(call, thread_index()), lost_bias);
     return;
   }
@@ -79,7 +74,7 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
     strips.run<false>(first, kStep, filter);
   }
   __syncthreads();
-  if (thread_index() < kStripSums) {
+  if (thread_index() < kDepthwiseSums) {
     const float sum = sum_terms<2>(0, busy_warps, 1, [&](int warp) {
       return StripWarp::sum_of(warps_memory + warp * warp_floats, thread_index());
     });

@@ -58,7 +58,7 @@ class ExpandPass {
       }
     }
     const float bias[2] = {sum_over_lanes<1, 4>(bias_[0]), sum_over_lanes<1, 4>(bias_[1])};
-    HiddenThread::store_pair(worker_.call.scratch.expand_bias, Worker::index(), bias);
+    store_hidden_pair(worker_.call.scratch.expand_bias, Worker::index(), HiddenThread::channel(), bias);
     if constexpr (kFast) store_unrounded_sums(bias);
   }
 
@@ -133,27 +133,10 @@ class ExpandPass {
     worker_.call.scratch.unrounded_sums[block_index() * kHiddenThreads + index] = sum;
   }
 
-  // κ, and q from the parts of s of all workers that meet the sample.
   __device__ void find_factors(int sample) {
-    const Call& call = worker_.call;
-    const Response& response = thread_.response;
-    const std::int64_t first = TokenSplit::meeting(call.plan.first_worker_of(sample), sample);
-    const int parts = call.plan.last_worker_of(sample) - call.plan.first_worker_of(sample) + 1;
-    const float2 s = sum_parts<float2, 8>(call.scratch.s + first * kHidden + HiddenThread::channel(), kHidden,
-                                          Worker::in_group(), parts, 4);
-    float mean_t = 0;
-    if (call.problem.grn_gradient == GrnGradient::exact) {
-      const float4 t = sum_parts<float4, 4>(call.scratch.t + first * kWorkerWarps + Worker::group() * 4,
-                                            kWorkerWarps, Worker::in_group(), parts, 4);
-      mean_t = sum_over_lanes((t.x + t.y) + (t.z + t.w)) / kHidden;
-    }
+    thread_.response.find_factors<8>(worker_.call, sample, HiddenThread::channel(), factor_);
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      gain_[h] = response.gain(h);
-      factor_[h] =
-          call.problem.activation_factor(response.gamma[h] * sum_over_lanes<1, 4>(h == 0 ? s.x : s.y),
-                                         response.norm[h], response.mean, mean_t);
-    }
+    for (int h = 0; h < 2; ++h) gain_[h] = thread_.response.gain(h);
   }
 
   __device__ static float2 factors_of(HalfScale first, HalfScale second) {

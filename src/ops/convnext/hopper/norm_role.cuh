@@ -2,6 +2,7 @@
 // and gathers the four parts for a quarter of them. A thread then has four channels of four tokens.
 #pragma once
 
+#include "ops/convnext/hopper/response.cuh"
 #include "ops/convnext/hopper/worker.cuh"
 
 namespace nearlight::convnext::hopper {
@@ -41,8 +42,7 @@ class NormRole {
       const InverseDeviation& rstd = worker_.call.problem.rstd;
 #pragma unroll
       for (int u = 0; u < 4; ++u) {
-        const float r =
-            rstd.holds_variance ? ptx::inverse_root_approx(deviation[u] + rstd.eps) : deviation[u];
+        const float r = inverse_deviation(rstd, deviation[u]);
         if (kFast && token() + u < tile.tokens) least_rstd_ = fminf(least_rstd_, r);
 #pragma unroll
         for (int n = 0; n < 4; ++n) e[n][u] = r * fmaf(-normalized[n][u], sums[4 + u], e[n][u] - sums[u]);
@@ -75,7 +75,8 @@ class NormRole {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       start_product<ExpandWeightForm<Mode>, ActivationForm<Mode>, Rows>(
-          parts[half], panels.expand_weight[half], panels.grad_expanded_address<Mode>(), first_row, adds);
+          parts[half], panels.expand_weight[half].address() + first_row * kRowBytes,
+          panels.grad_expanded_address<Mode>() + first_row * kRowBytes, adds);
     }
     ptx::wait_for_products<0>(parts[0], parts[1]);
   }

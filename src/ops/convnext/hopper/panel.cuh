@@ -7,6 +7,7 @@
 #include "cuda/ptx/warpgroup.cuh"
 #include "cuda/ptx/wgmma.cuh"
 #include "cuda/reduce.cuh"
+#include "ops/convnext/hopper/plan.hpp"
 
 namespace nearlight::convnext::hopper {
 
@@ -15,6 +16,7 @@ using namespace nearlight::cuda;
 __device__ inline int fresh_lane() { return ptx::fresh_thread_index() % kWarpSize; }
 __device__ inline int fresh_warp() { return ptx::fresh_thread_index() / kWarpSize; }
 
+inline constexpr int kWarpgroup = 128;
 inline constexpr int kPanelRows = 128;
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kRowBytes = 2 * kPanelColumns;
@@ -112,6 +114,46 @@ struct Patch {
   }
 };
 
+/// wl for the thread's columns, in both halves of c.
+__device__ inline Octet load_norm_weight(const float* norm_weight) {
+  Octet values;
+#pragma unroll
+  for (int i = 0; i < Octet::kSize; ++i)
+    values[i] = __ldg(norm_weight + i / 4 * kPanelColumns + Patch::first_column() + i % 4);
+  return values;
+}
+
+/// Turns a thread's part of a row of W1, in both halves of c, into V. It returns the row's mean.
+__device__ inline float centre_row(float4& first, float4& second, const Octet& norm_weight) {
+  float values[] = {first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < Octet::kSize; ++i) sum = fmaf(values[i], norm_weight[i], sum);
+  const float mean = sum_over_lanes<1, kPanelColumns / 4>(sum) / kChannels;
+#pragma unroll
+  for (int i = 0; i < Octet::kSize; ++i) values[i] = fmaf(values[i], norm_weight[i], -mean);
+  first = {values[0], values[1], values[2], values[3]};
+  second = {values[4], values[5], values[6], values[7]};
+  return mean;
+}
+
+/// Of 64 columns of floats that lie in two swizzled boxes of 32, the thread's values of 16 rows. They come in
+/// the order of the sums of a product whose rows g and g + 8 are the columns 2g and 2g + 1.
+__device__ inline Octet read_transposed(const std::byte* boxes, int box_bytes, int step) {
+  constexpr int kBoxColumns = kRowBytes / sizeof(float);
+  const int column = ptx::fresh_thread_index() % kWarpgroup / 4 * 2;
+  const std::byte* box = boxes + column / kBoxColumns * box_bytes + column % 4 * sizeof(float);
+  Octet values;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int offset = Panel::offset(fresh_lane() % 4 * 2 + i % 2, column % kBoxColumns / 4);
+    const float2 pair = *reinterpret_cast<const float2*>(box + offset + (2 * step + i / 2) * 8 * kRowBytes);
+    values[i / 2 * 4 + i % 2] = pair.x;
+    values[i / 2 * 4 + i % 2 + 2] = pair.y;
+  }
+  return values;
+}
+
 /// Where the lane points when its warp moves 16 columns of its 16 rows.
 template <int Warps>
 __device__ int fragment_offset(int step) {
@@ -153,11 +195,11 @@ __device__ void for_each_term(const Visitor& visit) {
   visit(0, 0);
 }
 
-/// Starts sum = aᵀ b over `Rows` rows from `first_row` on, plus itself if `adds`.
+/// Starts sum = aᵀ b over `Rows` rows of panels from these addresses on, plus itself if `adds`.
 template <class RoundingOfA, class RoundingOfB, int Rows>
-__device__ void start_product(float (&sum)[32], const Panel& a, std::uint32_t b, int first_row, bool adds) {
-  const std::uint64_t first_a = ptx::swizzled_operand(a.address() + first_row * kRowBytes);
-  const std::uint64_t first_b = ptx::swizzled_operand(b + first_row * kRowBytes);
+__device__ void start_product(float (&sum)[32], std::uint32_t a, std::uint32_t b, bool adds) {
+  const std::uint64_t first_a = ptx::swizzled_operand(a);
+  const std::uint64_t first_b = ptx::swizzled_operand(b);
   ptx::begin_products();
   for_each_term<RoundingOfA::kPlanes, RoundingOfB::kPlanes>([&](int plane_a, int plane_b) {
 #pragma unroll

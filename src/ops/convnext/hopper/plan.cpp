@@ -4,6 +4,24 @@
 #include <initializer_list>
 
 namespace nearlight::convnext::hopper {
+namespace {
+
+bool is_planar(const BackwardProblem& problem) {
+  return problem.grad_y.layout == Layout::nchw && problem.x.layout == Layout::nchw &&
+         problem.grad_x.layout == Layout::nchw;
+}
+
+Plan plan_tiles(const Shape& shape, int sample_tiles, int worker_tiles) {
+  Plan plan{.sample_tiles = sample_tiles, .tiles = shape.batch * sample_tiles, .worker_tiles = worker_tiles};
+  plan.workers = ceil_div(plan.tiles, plan.worker_tiles);
+  plan.per_sample = SmallDivisor::of(plan.sample_tiles);
+  plan.per_worker = SmallDivisor::of(plan.worker_tiles);
+  plan.per_plane = SmallDivisor::of(shape.sample_tokens());
+  plan.per_row = SmallDivisor::of(shape.width);
+  return plan;
+}
+
+}  // namespace
 
 bool has_served_shape(const BackwardProblem& problem) {
   const Shape& shape = problem.shape;
@@ -24,18 +42,36 @@ bool serves(const BackwardProblem& problem) {
 
 Plan plan_backward(const BackwardProblem& problem, const DeviceProperties& device, int resident_workers) {
   const Shape& shape = problem.shape;
-  Plan plan{.sample_tiles = ceil_div(shape.sample_tokens(), kTileTokens)};
-  plan.tiles = shape.batch * plan.sample_tiles;
-  plan.worker_tiles = ceil_div(plan.tiles, resident_workers);
-  plan.workers = ceil_div(plan.tiles, plan.worker_tiles);
-  plan.per_sample = SmallDivisor::of(plan.sample_tiles);
-  plan.per_worker = SmallDivisor::of(plan.worker_tiles);
-  plan.per_plane = SmallDivisor::of(shape.sample_tokens());
-  plan.per_row = SmallDivisor::of(shape.width);
-  plan.strips = problem.grad_y.layout == Layout::nchw && problem.x.layout == Layout::nchw &&
-                problem.grad_x.layout == Layout::nchw && shape.width % kStripPixels == 0 &&
-                shape.width <= kWidestStripImage;
+  const int sample_tiles = ceil_div(shape.sample_tokens(), kTileTokens);
+  Plan plan = plan_tiles(shape, sample_tiles, ceil_div(shape.batch * sample_tiles, resident_workers));
+  plan.strips = is_planar(problem) && shape.width % kStripPixels == 0 && shape.width <= kWidestStripImage;
   plan.depthwise_workers = plan.strips ? 0 : choose_depthwise_workers(shape, device);
+  return plan;
+}
+
+std::optional<Plan> plan_short_backward(const BackwardProblem& problem, const DeviceProperties& device,
+                                        int workers) {
+  constexpr int kLeastTokens = 32;  // shorter ranges only make more parts to add up
+  const Shape& shape = problem.shape;
+  const int ranges = workers / shape.batch;
+  if (ranges == 0 || problem.grad_y.layout != Layout::nchw || problem.normalized.layout != Layout::nchw)
+    return {};
+  const int tokens = ceil_div(shape.sample_tokens(), ranges);
+  if (tokens > kShortTiles * kTileTokens) return {};
+  const int range_tokens = std::max(round_up(tokens, kShortUnit), kLeastTokens);
+  const int range_tiles = ceil_div(range_tokens, kTileTokens);
+  Plan plan = plan_tiles(shape, ceil_div(shape.sample_tokens(), range_tokens) * range_tiles, range_tiles);
+  plan.range_tokens = range_tokens;
+  const int row_quads = ceil_div(shape.width, kQuad);
+  const int quads = shape.batch * shape.height * row_quads;
+  if (is_planar(problem) && shape.width % 2 == 0 && quads <= kShortQuads) {
+    plan.row_quads = row_quads;
+    plan.quads = quads;
+    plan.per_row_quads = SmallDivisor::of(row_quads);
+    plan.per_height = SmallDivisor::of(shape.height);
+  } else {
+    plan.depthwise_workers = choose_depthwise_workers(shape, device);
+  }
   return plan;
 }
 
@@ -44,9 +80,15 @@ Scratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem, c
   const auto depthwise_parts = [&](int size) {
     return Parts{floats(plan.depthwise_workers, size), plan.depthwise_workers};
   };
+  const bool is_short = plan.is_short();
   const int meetings = plan.workers + problem.shape.batch - 1;
-  return {.grad_conv = floats(problem.shape.tokens(), kChannels),
-          .staged = floats(plan.workers, std::int64_t{kFeeds} * kFeedSlots * kTileTokens * kChannels),
+  return {.grad_conv = plan.has_quads() ? floats(plan.quads, std::int64_t{kQuad} * kChannels)
+                                        : floats(problem.shape.tokens(), kChannels),
+          .staged = floats(is_short ? 0 : plan.workers,
+                           std::int64_t{kFeeds} * kFeedSlots * kTileTokens * kChannels),
+          .grad_normalized =
+              floats(is_short ? plan.tiles : 0, std::int64_t{kShortSlices} * kTileTokens * kChannels),
+          .gates = carver.take<unsigned>(is_short ? (2 + plan.workers) * kGateSpacing : 0),
           .s = floats(meetings, kHidden),
           .t = floats(meetings, kWorkerWarps),
           .project_weight = floats(plan.workers, std::int64_t{kHidden} * kChannels),
@@ -66,7 +108,8 @@ Scratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem, c
 std::size_t most_workspace_bytes(const BackwardProblem& problem, const DeviceProperties& device) {
   Plan plan = plan_backward(problem, device, 1);
   plan.workers = std::min(plan.tiles, device.multiprocessors / kSlices);
-  return workspace_bytes(problem, plan);
+  const std::optional<Plan> short_plan = plan_short_backward(problem, device);
+  return std::max(workspace_bytes(problem, plan), short_plan ? workspace_bytes(problem, *short_plan) : 0);
 }
 
 }  // namespace nearlight::convnext::hopper

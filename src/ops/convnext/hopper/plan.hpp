@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "core/small_divisor.hpp"
 #include "ops/convnext/plan.hpp"
@@ -23,21 +24,43 @@ inline constexpr int kFeeds = 2;                       // places in shared memor
 inline constexpr int kFeedSlots = 2;                   // places in the workspace for each
 inline constexpr int kWorkerImageWarps = kSlices * 2;  // each feeds 16 channels of an image
 
-inline constexpr int kStripPixels = 14;  // of one row, for one thread of the depthwise step
+inline constexpr int kDepthwiseSums = kFilterTaps + 1;  // the taps, then the bias
+inline constexpr int kStripPixels = 14;                 // of one row, for one thread of the depthwise step
 inline constexpr int kWidestStripImage = 112;
 
+// The short kernel. Its workers are eight blocks, and each takes a range of one sample's tokens.
+inline constexpr int kShortBlocks = kChannels;
+inline constexpr int kShortSlices = 8;
+inline constexpr int kShortWorkers = kShortBlocks / kShortSlices;
+inline constexpr int kShortTiles = 4;     // the most that a range has
+inline constexpr int kShortUnit = 8;      // tokens that a block takes through LayerNorm's step together
+inline constexpr int kQuad = 4;           // its pixels of one row, for one thread of the depthwise step
+inline constexpr int kShortQuads = 1536;  // the most that a channel has
+inline constexpr int kGateSpacing = 32;   // a counter has a line of the cache to itself
+
 struct Plan {
+  int range_tokens = 0;  // 0 unless the short kernel runs
   int sample_tiles = 0;
   int tiles = 0;
   int worker_tiles = 0;
   int workers = 0;
-  bool strips = false;  // if not, the portable depthwise kernel runs
+
+  // Without strips and quads, the portable depthwise kernel runs.
+  bool strips = false;
+  int row_quads = 0;
+  int quads = 0;  // of one channel in all samples
   int depthwise_workers = 0;
 
   SmallDivisor per_sample{};
   SmallDivisor per_worker{};
   SmallDivisor per_plane{};
   SmallDivisor per_row{};
+  SmallDivisor per_row_quads{};
+  SmallDivisor per_height{};
+
+  [[nodiscard]] bool is_short() const { return range_tokens != 0; }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE bool has_quads() const { return row_quads != 0; }
+  [[nodiscard]] bool has_own_depthwise() const { return strips || has_quads(); }
 
   [[nodiscard]] NEARLIGHT_HOST_DEVICE int sample_of(int tile) const {
     return static_cast<int>(per_sample.quotient(static_cast<unsigned>(tile)));
@@ -62,12 +85,18 @@ bool serves(const BackwardProblem& problem);
 /// `resident_workers` is how many clusters the GPU holds at once.
 Plan plan_backward(const BackwardProblem& problem, const DeviceProperties& device, int resident_workers);
 
+/// The plan for the short kernel, if all tokens fit on chip at once and the images are NCHW.
+std::optional<Plan> plan_short_backward(const BackwardProblem& problem, const DeviceProperties& device,
+                                        int workers = kShortWorkers);
+
 /// Unless said, each is a part for every worker.
 struct Scratch {
-  float* grad_conv = nullptr;  // du: [C, tokens] for strips, else [tokens, C]
+  float* grad_conv = nullptr;  // du: [C, tokens] for strips, [C, quads, 4] for quads, else [tokens, C]
   float* staged = nullptr;     // tiles on their way to shared memory: [kFeeds, kFeedSlots] for each worker
-  float* s = nullptr;          // [K] for each TokenSplit::meeting of a worker and a sample
-  float* t = nullptr;          // Σ t over a warp's hidden channels: [kWorkerWarps] for each meeting
+  float* grad_normalized = nullptr;  // the short kernel's slices' parts of e
+  unsigned* gates = nullptr;         // its counters: two for the grid, then one for each worker
+  float* s = nullptr;                // [K] for each TokenSplit::meeting of a worker and a sample
+  float* t = nullptr;                // Σ t over a warp's hidden channels: [kWorkerWarps] for each meeting
 
   float* project_weight = nullptr;  // Σ P·κ: [C / 2, K / 2] vectors, two channels of two hidden ones
   float* expand_weight = nullptr;   // Q, likewise

@@ -39,7 +39,7 @@ class ProjectPass {
       thread_.scale_sums(thread_.response.gain(0), thread_.response.gain(1));
       thread_.deposit(scratch.project_weight, run_start > 0);
     }
-    HiddenThread::store_pair(scratch.grn_weight, Worker::index(), grn_weight_);
+    store_hidden_pair(scratch.grn_weight, Worker::index(), HiddenThread::channel(), grn_weight_);
   }
 
  private:
@@ -105,19 +105,8 @@ class ProjectPass {
   }
 
   __device__ void publish_s(float (&s)[2], int sample) {
-    const Scratch& scratch = worker_.call.scratch;
-    const Response& response = thread_.response;
-    const std::int64_t meeting = TokenSplit::meeting(Worker::index(), sample);
-    float t = 0;
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      s[h] = sum_over_lanes<1, 4>(s[h]) * response.scale;
-      grn_weight_[h] = fmaf(response.ratio(h), s[h], grn_weight_[h]);
-      t = fmaf(quick_quotient(response.gamma[h] * s[h], response.mean), response.ratio(h), t);
-    }
-    HiddenThread::store_pair(scratch.s, meeting, s);
-    t = sum_over_lanes<4>(t);
-    if (fresh_lane() == 0) scratch.t[meeting * kWorkerWarps + HiddenThread::channel() / 16] = t;
+    thread_.response.publish(worker_.call.scratch, TokenSplit::meeting(Worker::index(), sample),
+                             HiddenThread::channel(), s, grn_weight_);
     s[0] = s[1] = 0;
   }
 

@@ -52,19 +52,8 @@ class Slabs {
       start_tile(place, number);
   }
 
-  /// The thread's values of 16 rows, in the order of the sums of a product whose rows are the slab's columns.
   __device__ static Octet read(const Slab& slab, int step) {
-    const int column = ptx::fresh_thread_index() % kWarpgroup / 4 * 2;
-    const std::byte* box = slab.boxes[column / Slab::kBoxColumns] + column % 4 * sizeof(float);
-    Octet values;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int offset = Panel::offset(Worker::in_group() * 2 + i % 2, column % Slab::kBoxColumns / 4);
-      const float2 pair = *reinterpret_cast<const float2*>(box + offset + (2 * step + i / 2) * 8 * kRowBytes);
-      values[i / 2 * 4 + i % 2] = pair.x;
-      values[i / 2 * 4 + i % 2 + 2] = pair.y;
-    }
-    return values;
+    return read_transposed(slab.boxes[0], sizeof(slab.boxes[0]), step);
   }
 
  private:

@@ -14,7 +14,6 @@ namespace nearlight::convnext::hopper {
 using namespace nearlight::cuda;
 
 inline constexpr int kWarpPixels = kWarpSize * kStripPixels;
-inline constexpr int kStripSums = kFilterTaps + 1;  // the taps, then the bias
 inline constexpr int kSumFloats = (kFilterSize + 1) * kWarpSize;
 inline constexpr int kWindowMargin = 4;  // the filter's reach, in whole pairs
 inline constexpr int kWindow = kStripPixels + 2 * kWindowMargin;

@@ -11,10 +11,12 @@ namespace nearlight::convnext::hopper {
 using namespace nearlight::cuda;
 
 /// A block takes two channels of one weight's gradient, and each of its threads two hidden channels of them.
-/// The constructor reads only arguments, so it may run before `mlp_gradient` has ended.
+/// The constructor reads only arguments, so it may run before the parts are complete.
 class WeightSum {
  public:
   static constexpr int kThreads = kHidden / 2;
+  static constexpr int kWarps = kThreads / kWarpSize;
+  using WarpSums = float[kWarps * 4];
 
   __device__ WeightSum(const Call& call, int thread) : call_(call), hidden_(2 * thread) {
     const BackwardProblem& problem = call.problem;
@@ -30,7 +32,7 @@ class WeightSum {
                                                           (hidden_ + h) * kChannels + channel()));
   }
 
-  __device__ void run() const {
+  __device__ void run(WarpSums& warp_sums, int barrier) const {
     const Scratch& scratch = call_.scratch;
     const float* weight_parts =
         (is_project() ? scratch.project_weight : scratch.expand_weight) + channel() * kHidden + 2 * hidden_;
@@ -39,7 +41,7 @@ class WeightSum {
                                   ? scratch.project_bias + channel() + lane_index() % kFeeds * kChannels
                                   : scratch.expand_bias + hidden_;
     const int bias_size = is_project() ? kFeeds * kChannels : kHidden;
-    const Sums sums = sum_loaded<Sums, 15>(0, call_.plan.workers, 1, [&](int part) {
+    const Sums sums = sum_loaded<Sums, 16>(0, call_.plan.workers, 1, [&](int part) {
       return Sums{__ldcg(reinterpret_cast<const float4*>(weight_parts + part * kHidden * kChannels)),
                   __ldcg(reinterpret_cast<const float2*>(bias_parts + part * bias_size))};
     });
@@ -48,14 +50,11 @@ class WeightSum {
                            {sum_over_lanes<1, kFeeds>(sums.bias.x), sum_over_lanes<1, kFeeds>(sums.bias.y)});
     } else {
       store_expand_weight(sums.weight, sums.bias);
-      store_norm_parameters(sums.weight, sums.bias);
+      store_norm_parameters(sums.weight, sums.bias, warp_sums, barrier);
     }
   }
 
  private:
-  static constexpr int kWarps = kThreads / kWarpSize;
-  static constexpr int kBarrier = 1;
-
   struct Sums {
     float4 weight;
     float2 bias;
@@ -88,15 +87,14 @@ class WeightSum {
     }
   }
 
-  __device__ void store_norm_parameters(float4 sum, float2 bias) const {
-    __shared__ float warp_sums[kWarps * 4];
+  __device__ void store_norm_parameters(float4 sum, float2 bias, WarpSums& warp_sums, int barrier) const {
     float terms[4] = {fmaf(sum.x, weights_[0].x, sum.z * weights_[1].x),
                       fmaf(sum.y, weights_[0].y, sum.w * weights_[1].y),
                       fmaf(bias.x, weights_[0].x, bias.y * weights_[1].x),
                       fmaf(bias.x, weights_[0].y, bias.y * weights_[1].y)};
     const float warp_sum = sum_over_lanes<4>(scatter_sums<1>(terms));
     if (lane_index() < 4) warp_sums[warp_index() % kWarps * 4 + lane_index()] = warp_sum;
-    ptx::meet(kBarrier, kThreads);
+    ptx::meet(barrier, kThreads);
     if (warp_index() % kWarps != 0) return;
     const float total = sum_over_lanes<4>(warp_sums[lane_index()]);
     const ParameterPointers<float>& grad = call_.problem.grad;
@@ -110,6 +108,14 @@ class WeightSum {
   float2 scale_{};
   float2 weights_[2] = {};
 };
+
+/// Sum `index` of the block's channel.
+__device__ inline void store_depthwise_sum(const Call& call, int index, float sum, float lost_bias = 0) {
+  const ParameterPointers<float>& grad = call.problem.grad;
+  const bool is_tap = index < kFilterTaps;
+  *(is_tap ? grad.dwconv_weight + block_index() * kFilterTaps + index : grad.dwconv_bias + block_index()) =
+      is_tap ? sum : sum + lost_bias;
+}
 
 /// Stores the sum over a warp's lanes.
 __device__ inline void store_sums(float* to, float4 lane_sums) {

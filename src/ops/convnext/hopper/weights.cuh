@@ -17,20 +17,6 @@ __device__ inline HalfScale scale_over_role(const Worker& worker, float peak) {
   return HalfScale::of(peak);
 }
 
-/// Turns a thread's part of a row of W1, in both halves of c, into V. It returns the row's mean.
-__device__ inline float centre_row(float4& first, float4& second, const Octet& norm_weight) {
-  float values[] = {first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
-  float sum = 0;
-#pragma unroll
-  for (int i = 0; i < Octet::kSize; ++i) sum = fmaf(values[i], norm_weight[i], sum);
-  const float mean = sum_over_lanes<1, kPanelColumns / 4>(sum) / kChannels;
-#pragma unroll
-  for (int i = 0; i < Octet::kSize; ++i) values[i] = fmaf(values[i], norm_weight[i], -mean);
-  first = {values[0], values[1], values[2], values[3]};
-  second = {values[4], values[5], values[6], values[7]};
-  return mean;
-}
-
 /// Its rows are in the order of dZ's: of 16, row 8h + g is hidden channel 2g + h. It returns what a 1 in the
 /// panel stands for.
 template <Precision Mode>
@@ -40,10 +26,7 @@ __device__ float stage_expand_weight(const Worker& worker) {
   constexpr int kSpareBits = 16;  // the low plane keeps that many more than the product needs
   const ParameterPointers<const float>& parameters = worker.call.problem.parameters;
   const float* slice = parameters.expand_weight + Worker::slice() * kSliceHidden * kChannels;
-  Octet norm_weight;
-#pragma unroll
-  for (int i = 0; i < Octet::kSize; ++i)
-    norm_weight[i] = __ldg(parameters.norm_weight + i / 4 * kPanelColumns + Patch::first_column() + i % 4);
+  const Octet norm_weight = load_norm_weight(parameters.norm_weight);
   // The first try suits weights of any ordinary size.
   for (HalfScale scale{.exponent = 127 + 4};;) {
     float peak = 0;

@@ -9,7 +9,6 @@
 
 namespace nearlight::convnext::hopper {
 
-inline constexpr int kWarpgroup = 128;
 inline constexpr int kHiddenWarps = kHiddenThreads / kWarpSize;
 
 // In pass 2 each feed has its image. In pass 1 they take turns with dy, so that the last tile is in its own.
