@@ -45,8 +45,9 @@ std::string tiles_of(const BackwardProblem& problem, const DeviceProperties& dev
 
 void backward_with_plan(const BackwardProblem& problem, const Plan& plan, const Context& context) {
   WorkspaceCarver carver(context.workspace);
-  const Call call{.problem = problem, .plan = plan, .scratch = carve_scratch(carver, problem, plan)};
+  Call call{.problem = problem, .plan = plan, .scratch = carve_scratch(carver, problem, plan)};
   if (plan.is_short()) {
+    call.problem.precision = Precision::accurate;  // it rounds nothing that `channel_gradients` should mend
     launch_short_backward(call, context.stream);
     if (plan.has_quads()) return;
   } else {

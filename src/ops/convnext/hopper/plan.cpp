@@ -88,7 +88,7 @@ Scratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& problem, c
                            std::int64_t{kFeeds} * kFeedSlots * kTileTokens * kChannels),
           .grad_normalized =
               floats(is_short ? plan.tiles : 0, std::int64_t{kShortSlices} * kTileTokens * kChannels),
-          .gates = carver.take<unsigned>(is_short ? (2 + plan.workers) * kGateSpacing : 0),
+          .gates = carver.take<unsigned>(is_short ? (1 + plan.workers) * kGateSpacing : 0),
           .s = floats(meetings, kHidden),
           .t = floats(meetings, kWorkerWarps),
           .project_weight = floats(plan.workers, std::int64_t{kHidden} * kChannels),

@@ -94,7 +94,7 @@ struct Scratch {
   float* grad_conv = nullptr;  // du: [C, tokens] for strips, [C, quads, 4] for quads, else [tokens, C]
   float* staged = nullptr;     // tiles on their way to shared memory: [kFeeds, kFeedSlots] for each worker
   float* grad_normalized = nullptr;  // the short kernel's slices' parts of e
-  unsigned* gates = nullptr;         // its counters: two for the grid, then one for each worker
+  unsigned* gates = nullptr;         // its counters: one for the grid, then one for each worker
   float* s = nullptr;                // [K] for each TokenSplit::meeting of a worker and a sample
   float* t = nullptr;                // Σ t over a warp's hidden channels: [kWorkerWarps] for each meeting
 

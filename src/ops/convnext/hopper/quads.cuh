@@ -7,6 +7,7 @@
 #include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/cluster.cuh"
+#include "cuda/ptx/relaxed.cuh"
 #include "cuda/reduce.cuh"
 #include "ops/convnext/hopper/steps.hpp"
 
@@ -15,6 +16,49 @@ namespace nearlight::convnext::hopper {
 using namespace nearlight::cuda;
 
 inline constexpr int kQuadThreads = 256;
+
+// du passes between blocks with no barrier, whose fence would take longer than the data. Its reader first
+// fills its place with a NaN that no value of du has, and later reads until that is gone.
+inline constexpr unsigned kMissing = 0xffffffffU;
+
+__device__ inline uint4* own_quads(const Call& call) {
+  return reinterpret_cast<uint4*>(call.scratch.grad_conv) + block_index() * call.plan.quads;
+}
+
+/// A barrier over the grid must follow.
+__device__ inline void mark_quads_missing(const Call& call, int threads) {
+#pragma unroll 1
+  for (int quad = thread_index(); quad < call.plan.quads; quad += threads)
+    own_quads(call)[quad] = {kMissing, kMissing, kMissing, kMissing};
+}
+
+/// Brings the block's channel of du. A barrier must follow.
+__device__ inline void await_quads(const Call& call, float4* to) {
+  constexpr int kBatch = 4;
+  const auto is_missing = [](const uint4& words) {
+    return max(max(words.x, words.y), max(words.z, words.w)) == kMissing;
+  };
+#pragma unroll 1
+  for (int first = thread_index(); first < call.plan.quads; first += kBatch * kQuadThreads) {
+    uint4 quads[kBatch] = {};
+    bool waits[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) waits[i] = first + i * kQuadThreads < call.plan.quads;
+    while (waits[0] || waits[1] || waits[2] || waits[3]) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (waits[i]) quads[i] = ptx::load_relaxed(own_quads(call) + first + i * kQuadThreads);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) waits[i] = is_missing(quads[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * kQuadThreads < call.plan.quads)
+        reinterpret_cast<uint4*>(to)[first + i * kQuadThreads] = quads[i];
+    }
+  }
+}
 
 /// Stores du of an even token and the next. Zeros complete a row's last quad. The channels are `first` plus
 /// each of `offset_of(0)` to `offset_of(3)`.
@@ -29,9 +73,10 @@ __device__ void store_planar_pairs(const Call& call, int first, const Offset& of
   const bool pads = column % kQuad == 0 && column + 2 == call.problem.shape.width;
 #pragma unroll
   for (int n = 0; n < 4; ++n) {
-    auto* to = reinterpret_cast<float2*>(own + offset_of(n) * stride);
-    to[0] = pairs[n];
-    if (pads) to[1] = {};
+    auto* to = reinterpret_cast<uint2*>(own + offset_of(n) * stride);
+    ptx::store_relaxed(
+        to, {min(__float_as_uint(pairs[n].x), kMissing - 1), min(__float_as_uint(pairs[n].y), kMissing - 1)});
+    if (pads) ptx::store_relaxed(to + 1, {});
   }
 }
 
@@ -50,16 +95,6 @@ struct QuadMemory {
     if (index < 3) zeros[index] = {};
   }
 };
-
-/// Starts copying the block's channel of du.
-__device__ inline void start_quads(const Call& call, float4* to) {
-  const float4* from =
-      reinterpret_cast<const float4*>(call.scratch.grad_conv) + block_index() * call.plan.quads;
-#pragma unroll 1
-  for (int quad = thread_index(); quad < call.plan.quads; quad += kQuadThreads)
-    ptx::copy_async_16(ptx::shared_address(to + quad), from + quad, true);
-  ptx::commit_copies();
-}
 
 /// A quad's place in the images of the block's channel.
 struct QuadPlace {

@@ -56,7 +56,7 @@ __device__ void prefetch_the_rest(const BackwardProblem& problem) {
 /// A barrier between the same team of several blocks. It serves once, after the grid's barrier.
 class Gate {
  public:
-  enum : std::uint8_t { kGradConv, kWeights, kFirstWorker };
+  enum : std::uint8_t { kWeights, kFirstWorker };
 
   __device__ Gate(const Call& call, int number) : counter_(call.scratch.gates + number * kGateSpacing) {}
 
@@ -116,7 +116,8 @@ __device__ void make_grad_conv(const ShortBlock& block) {
     ptx::publish_operands();
     ptx::meet(kOperandsReady, kShortThreads);
     if (block.warpgroup == 2) store_expand_bias(block);
-    if (!needs_both_teams) return sum_expand_weight();
+    if (!needs_both_teams || false) sum_expand_weight();
+    if (!needs_both_teams) return;
   } else {
     ptx::arrive(kOperandsReady, kShortThreads);
     ptx::meet(kPartsSent, kShortThreads);
@@ -125,13 +126,7 @@ __device__ void make_grad_conv(const ShortBlock& block) {
   const NormStep step(block);
   slices.wait_for(kShortSlices);
   step.run();
-  if (block.in_weight_team()) {
-    ptx::arrive(kGradConvStored, kShortThreads);
-    sum_expand_weight();
-  } else {
-    ptx::meet(kGradConvStored, needs_both_teams ? kShortThreads : kTeam);
-    Gate(call, Gate::kGradConv).arrive();
-  }
+  if (block.in_weight_team() && !false) sum_expand_weight();
 }
 
 __device__ void complete_depthwise(const ShortBlock& block) {
@@ -139,9 +134,9 @@ __device__ void complete_depthwise(const ShortBlock& block) {
   auto& [grad_conv, quads] = block.memory.depthwise;
   quads.load_filter(call.problem);
   Quad next(call, thread_index());
-  Gate(call, Gate::kGradConv).wait_for(call.plan.workers * kShortSlices);
-  start_quads(call, grad_conv);
+  await_quads(call, grad_conv);
   float sums[kDepthwiseSums] = {};
+  ptx::commit_copies();
   ptx::wait_for_copies<0>();
   Gate::meet_team();
 #pragma unroll 1
@@ -172,6 +167,7 @@ __device__ void run_hidden_channels(const ShortBlock& block, const cooperative_g
       Response::load(call.problem, block.sample, ShortBlock::channel(), [&] { load_first_operands(block); });
   __syncthreads();
   Gate::close_all(call);
+  mark_quads_missing(call, kShortThreads);
   HiddenTile tile(block);
   if (has_tile) tile.activate(response);
   prefetch_the_rest(call.problem);
@@ -197,8 +193,10 @@ __device__ void run_hidden_channels(const ShortBlock& block, const cooperative_g
 }
 
 __global__ void __launch_bounds__(kShortThreads, 1) short_backward(const __grid_constant__ Call call) {
-  __builtin_assume(thread_index() >= 0 && thread_index() < kShortThreads);
-  __builtin_assume(block_index() >= 0 && block_index() < kShortBlocks);
+  // Known bounds spare every index its sign.
+  const unsigned thread = threadIdx.x;
+  const unsigned number = blockIdx.x;
+  __builtin_assume(thread < kShortThreads && number < kShortBlocks);
   extern __shared__ __align__(1024) std::byte short_shared[];
   const ShortBlock block(call, *reinterpret_cast<ShortMemory*>(short_shared));
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
@@ -212,6 +210,7 @@ __global__ void __launch_bounds__(kShortThreads, 1) short_backward(const __grid_
     make_grad_conv(block);
   } else {
     prefetch_the_rest(call.problem);
+    mark_quads_missing(call, kShortThreads);
     grid.sync();
   }
   if (!call.plan.has_quads()) return;

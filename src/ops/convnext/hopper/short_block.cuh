@@ -34,7 +34,6 @@ enum ShortBarrier : std::uint8_t {
   kInWeightTeam,
   kPartsSent,
   kOperandsReady,
-  kGradConvStored,
   kInWarpgroup,  // one for each
 };
 
