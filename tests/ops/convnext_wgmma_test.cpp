@@ -125,6 +125,25 @@ TEST_F(Wgmma, KeepsOneSamplesOverflowFromTheOthers) {
   }
 }
 
+TEST_F(Wgmma, KeepsAnOverflowOfOneSamplesResponseFromTheOthers) {
+  for (const BlockShape& shape : {kNarrowBlock, kWideBlock}) {
+    BlockInputs inputs = random_block(shape);
+    std::ranges::fill(inputs.sample_scale, 1.0);
+    // The first sample lies along the first hidden channel's weights, and the filter passes it on.
+    for (std::size_t i = 0; i < inputs.parameters[kWd].size(); ++i)
+      inputs.parameters[kWd][i] = i % shape.taps() == shape.taps() / 2 ? 1 : 0;
+    for (std::size_t i = 0; i < shape.sample_tokens() * shape.channels; ++i)
+      inputs.x[i] = 16 * inputs.parameters[kW1][i % shape.channels];
+    inputs.parameters[kGamma][0] = 1024;
+    const BackwardCase call(Device::cuda(), inputs, as_saved(shape, {DType::f16, DType::f32}),
+                            Values{0x1p-8, 1, 1, 1});
+    kernels_for(shape, 2).run(call);
+    EXPECT_FALSE(std::isfinite(call.results().parameters[kW2][0])) << "a loss scaler sees it";
+    for (std::size_t sample = 1; sample < shape.batch; ++sample)
+      EXPECT_LE(error_of_dx(call, shape, sample), 1e-3) << sample;
+  }
+}
+
 TEST_F(Wgmma, IsRightWhereTheResponseVanishes) {
   for (const BlockShape& shape : {kNarrowBlock, kWideBlock}) {
     BlockInputs inputs = random_block(shape);
@@ -151,26 +170,27 @@ TEST_F(Wgmma, RepeatsBitForBit) {
   }
 }
 
-TEST_F(Wgmma, LeavesOtherProblemsToTheSlidingVariant) {
+TEST_F(Wgmma, LeavesOtherProblemsToOtherKernels) {
   const auto chosen = [](const BlockInputs& inputs, bool saves_expanded) {
     const BackwardCase call(Device::cuda(), inputs,
                             {.branch = DType::bf16, .saves_expanded = saves_expanded});
     const Explanation explanation;
-    call.run("wgmma");
+    call.run({});
     return explanation.choices().at(0);
   };
   EXPECT_EQ(chosen(random_block({1, 2, 2, 128, 512}), false), "wgmma narrow");
-  EXPECT_EQ(chosen(random_block({1, 2, 2, 128, 512}), true), "portable sliding");
-  EXPECT_EQ(chosen(random_block({1, 8, 16, 136, 8}), true), "wgmma wide");
-  EXPECT_EQ(chosen(random_block({1, 7, 7, 136, 8}), true), "cublaslt sliding");
-  EXPECT_EQ(chosen(random_block({1, 8, 16, 136, 8}, convnext::Gelu::tanh), true), "cublaslt sliding");
+  EXPECT_EQ(chosen(random_block({1, 2, 2, 128, 512}), true), "portable");
+  EXPECT_EQ(chosen(random_block({64, 8, 16, 136, 8}), true), "wgmma wide");
+  EXPECT_EQ(chosen(random_block({63, 8, 16, 136, 8}), true), "cublaslt");
+  EXPECT_EQ(chosen(random_block({170, 7, 7, 136, 8}), true), "cublaslt");
+  EXPECT_EQ(chosen(random_block({64, 8, 16, 136, 8}, convnext::Gelu::tanh), true), "cublaslt");
 }
 
 TEST_F(Wgmma, NeedsZOnlyOfBlocksThatAreNotNarrow) {
   const auto needs = [](int channels, int hidden, const convnext::Options& options) {
     return convnext::needs_expanded(Device::cuda(), DType::bf16, channels, hidden, options);
   };
-  EXPECT_FALSE(needs(128, 512, {.variant = "wgmma"}));
+  EXPECT_FALSE(needs(128, 512, {}));
   EXPECT_TRUE(needs(136, 512, {.variant = "wgmma"}));
   EXPECT_TRUE(needs(128, 520, {.variant = "wgmma"}));
   EXPECT_TRUE(needs(128, 512, {.gelu = convnext::Gelu::tanh, .variant = "wgmma"}));

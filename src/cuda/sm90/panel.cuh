@@ -3,6 +3,7 @@
 
 #include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/cluster.cuh"
 #include "cuda/ptx/matrix.cuh"
 #include "cuda/ptx/warpgroup.cuh"
 #include "cuda/ptx/wgmma.cuh"
@@ -22,6 +23,11 @@ inline constexpr int kPanelSteps = kPanelColumns / kStepDepth;
 /// The compiler can see that this one is the same in every lane.
 __device__ inline int warpgroup_index() { return __shfl_sync(0xffffffffU, thread_index() / kWarpgroup, 0); }
 __device__ inline int warp_in_group() { return warp_index() % kWarpgroupWarps; }
+
+/// True in one thread of the warpgroup, all of which call it.
+__device__ inline bool leads_group() {
+  return __shfl_sync(0xffffffffU, warp_in_group(), 0) == 0 && ptx::is_elected();
+}
 
 /// The first of a thread's two rows of a product; the other is 8 further.
 __device__ inline int product_row() { return warp_in_group() * kWarpRows + lane_index() / 4; }
@@ -61,6 +67,11 @@ struct alignas(1024) Panel {
           to,
           address(step * kStepDepth) + offset(lane / 16 * 8 + lane % 8, 2 * warp_in_group() + lane / 8 % 2));
     }
+  }
+
+  /// A warp's operand goes to the first 16 rows.
+  __device__ void store(const Step& from, int step) {
+    ptx::store_matrices(address() + offset(lane_index() % 16, 2 * step + lane_index() / 16), from);
   }
 };
 
@@ -105,10 +116,7 @@ struct WarpRows {
     Step steps[Columns / kStepDepth];
 #pragma unroll
     for (int step = 0; step < Columns / kStepDepth; ++step) round_step<Half>(steps[step], sums + 8 * step);
-    return WarpRows(steps, staging);
-  }
-
-  __device__ WarpRows(const Step (&steps)[Columns / kStepDepth], Panel<kWarpRows>& staging) {
+    WarpRows rows;
     const int lane = lane_index();
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
@@ -116,15 +124,15 @@ struct WarpRows {
 #pragma unroll
       for (int step = 0; step < kPanelSteps; ++step) {
         if (panel * kPanelColumns + step * kStepDepth >= Columns) continue;
-        ptx::store_matrices(staging.address() + staging.offset(lane % 16, 2 * step + lane / 16),
-                            steps[panel * kPanelSteps + step]);
+        staging.store(steps[panel * kPanelSteps + step], step);
       }
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < kLaneRows; ++i)
-        octets[panel][i] =
+        rows.octets[panel][i] =
             PackedOctet<Half>::load(staging.bytes + staging.offset(4 * i + lane / 8, lane % 8), 0);
     }
+    return rows;
   }
 };
 

@@ -38,10 +38,10 @@ struct Epilogue {
     return {{bias(0), bias(1)}};
   }
 
-  __device__ void prefetch(const HiddenTile& /*tile*/) const {}
+  __device__ void prefetch(const HiddenTile& /*tile*/, int /*half*/) const {}
 
   __device__ void store(const HalfSums& values, const CUtensorMap& map, int3 corner) const {
-    if (thread_index() % kWarpgroup == 0) ptx::wait_for_stores_to_read();
+    if (leads_group()) ptx::wait_for_stores_to_read();
     meet_group(group);
 #pragma unroll
     for (int octet = 0; octet < kPieceOctets; ++octet) {
@@ -54,11 +54,20 @@ struct Epilogue {
 
   __device__ void finish(const HiddenTile& tile, int half, const Rows& rows, HalfSums& values) const {
     const ForwardProblem& problem = call.problem;
-    // Beyond the sample Z stays zero, and so does A.
-    const int tokens = problem.shape.sample_tokens() - tile.first_token - lane_index() % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < kPieceTokens / 2; ++i) {
-      if (i / 4 * 8 + i % 2 < tokens) values[i] += rows.bias[i / 2 % 2];
+    for (int i = 0; i < kPieceTokens / 2; ++i) values[i] += rows.bias[i / 2 % 2];
+    // Beyond the sample Z is zero, and so is A. Mostly that is within the last octet.
+    const int tokens = problem.shape.sample_tokens() - tile.first_token;
+    const auto clear = [&](int first_octet, int end_octet) {
+#pragma unroll
+      for (int i = 4 * first_octet; i < 4 * end_octet; ++i) {
+        if (i / 4 * 8 + i % 2 >= tokens - lane_index() % 4 * 2) values[i] = 0;
+      }
+    };
+    clear(kPieceOctets - 1, kPieceOctets);
+    if (tokens < kPieceTokens - 8) {
+      clear(0, kPieceOctets - 1);
+      ptx::pin(values);  // so that it stays a branch
     }
     if (problem.expanded != nullptr) store(values, maps.expanded, tile.corner(half));
     if (!problem.parameters.has_grn() && !call.stores_activated) return;

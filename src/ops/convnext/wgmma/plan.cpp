@@ -10,6 +10,14 @@ int tile_channels(const Shape& shape) {
   return ceil_div(shape.channels, 192) == ceil_div(shape.channels, 256) ? 192 : 256;
 }
 
+bool pays(const Shape& shape) {
+  if (is_narrow(shape)) return true;
+  constexpr int kFewestTiles = 64;
+  const std::int64_t tiles = std::int64_t{ceil_div(shape.tokens(), kWideTokens)} * channel_tiles_of(shape);
+  const bool fills_pieces = shape.sample_tokens() >= pieces_of(shape).per_sample * (kPieceTokens * 4 / 5);
+  return tiles >= kFewestTiles && (fills_pieces || channel_tiles_of(shape) <= 2);
+}
+
 NarrowRuns NarrowRuns::of(const Shape& shape, int tiles_at_once, int multiprocessors) {
   const int per_sample = ceil_div(shape.sample_tokens(), kGroupTokens);
   const int jobs = ceil_div(shape.batch * per_sample, tiles_at_once);
@@ -43,7 +51,7 @@ WeightSplits WeightSplits::of(const Shape& shape, int multiprocessors) {
 
 ForwardCall lay_out(const ForwardProblem& problem, const DeviceProperties& device, WorkspaceCarver& carver) {
   const Shape& shape = problem.shape;
-  ForwardPlan plan = plan_problem(problem, device, Products::wgmma, Depthwise::sliding);
+  ForwardPlan plan = plan_problem(problem, device, Products::wgmma);
   plan.slices = pieces_of(shape);
   plan.stores_expanded = !is_narrow(shape);
   ForwardCall call{{problem, plan, carve_scratch(carver, problem, plan)}, device.multiprocessors};
@@ -64,20 +72,22 @@ BackwardCall lay_out(const BackwardProblem& problem, const DeviceProperties& dev
                      WorkspaceCarver& carver) {
   const Shape& shape = problem.shape;
   const WeightSplits splits = WeightSplits::of(shape, device.multiprocessors);
-  BackwardPlan plan = plan_problem(problem, device, Products::wgmma, Depthwise::sliding);
+  const SampleSlices branch_slices = slices_for_sweeps(over_channels(shape), device);
+  const NarrowRuns runs = NarrowRuns::of(shape, kNarrowGradientGroups, device.multiprocessors);
+  BackwardPlan plan = plan_problem(problem, device, Products::wgmma);
   plan.parts = {.s_per_sample = splits.slices.per_sample * channel_tiles_of(shape),
                 .project_weight = splits.count,
-                .expand_bias = is_narrow(shape) ? NarrowRuns::of(shape, 2, device.multiprocessors).blocks *
-                                                      kNarrowGradientWarps
-                                                : shape.batch * pieces_of(shape).per_sample};
-  BackwardCall call{{problem, plan, carve_scratch(carver, problem, plan)}, device.multiprocessors, splits};
+                .expand_bias = is_narrow(shape) ? runs.blocks * kNarrowGradientWarps
+                                                : shape.batch * pieces_of(shape).per_sample,
+                .project_bias = shape.batch * branch_slices.per_sample};
+  BackwardCall call{{problem, plan, carve_scratch(carver, problem, plan)},
+                    device.multiprocessors,
+                    splits,
+                    branch_slices,
+                    runs};
   // Always there, since a size query cannot tell whether GRN is.
   auto* const peaks = carver.take<unsigned>(shape.batch);
   if (problem.parameters.has_grn()) call.scratch.sample_peaks = peaks;
-  call.branch_slices = slices_for_sweeps(over_channels(shape), device);
-  const int slices = shape.batch * call.branch_slices.per_sample;
-  call.scratch.project_bias = {carver.take<float>(static_cast<std::int64_t>(slices) * shape.channels),
-                               slices};
   if (is_narrow(shape)) call.scratch.folded_expand_bias = carver.take<float>(shape.hidden);
   return call;
 }

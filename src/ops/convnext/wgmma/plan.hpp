@@ -12,7 +12,8 @@ inline constexpr int kWideTokens = 128;   // a tile of `project` and `grad_conv`
 inline constexpr int kGroupTokens = 64;   // a warpgroup's rows, and a step of the sum over tokens
 inline constexpr int kNarrowChannels = 128;
 inline constexpr int kNarrowHidden = 512;
-inline constexpr int kNarrowGradientWarps = 8;
+inline constexpr int kNarrowGradientGroups = 2;
+inline constexpr int kNarrowGradientWarps = 4 * kNarrowGradientGroups;
 inline constexpr int kMostSlicesPerSplit = 1024;
 
 /// A narrow block's kernels compute Z again from x̂, which takes half as long as moving it.
@@ -29,6 +30,10 @@ inline bool is_wide(const Shape& shape) {
 int tile_channels(const Shape& shape);
 
 inline int channel_tiles_of(const Shape& shape) { return ceil_div(shape.channels, tile_channels(shape)); }
+
+/// cuBLASLt wins where our tiles leave most multiprocessors idle, and where very wide blocks leave a fifth of
+/// each piece empty. Whether Z is saved must not depend on the batch, so narrow blocks always pay.
+bool pays(const Shape& shape);
 
 NEARLIGHT_HOST_DEVICE inline int hidden_tiles(const Shape& shape) {
   return ceil_div(shape.hidden, kHiddenTile);
@@ -72,6 +77,7 @@ struct BackwardCall : gpu::BackwardCall {
   int multiprocessors = 0;
   WeightSplits splits{};
   SampleSlices branch_slices{};
+  NarrowRuns runs{};
 };
 
 /// The shape with which a sweep runs over [tokens, C].

@@ -9,7 +9,7 @@ namespace {
 namespace project_kernels {
 
 using Block = Roles<2>;
-constexpr int kResponseThreads = 1024;
+constexpr int kResponseThreads = 512;
 
 // A block takes a sample.
 template <class T>
@@ -17,14 +17,17 @@ __global__ void __launch_bounds__(kResponseThreads)
     response_offsets(const __grid_constant__ ForwardCall call) {
   const int hidden = call.problem.shape.hidden;
   const int padded = round_up(hidden, kPanelColumns);
-  const std::int64_t sample = block_index();
+  T* offsets = static_cast<T*>(call.response_offsets) + static_cast<std::int64_t>(block_index()) * padded;
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  gpu::respond_to_squares<kResponseThreads>(call, block_index());
-  for (int k = thread_index(); k < padded; k += kResponseThreads) {
-    static_cast<T*>(call.response_offsets)[sample * padded + offset_place(k)] =
-        static_cast<T>(k < hidden ? call.scratch.response[sample * hidden + k] - 1 : 0.0F);
-  }
+  const auto store = [&](int k, const Octet& response) {
+#pragma unroll
+    for (int i = 0; i < Octet::kSize; i += 2)
+      *reinterpret_cast<std::uint32_t*>(offsets + offset_place(k + i)) =
+          pack_pair<T>(response[i] - 1, response[i + 1] - 1);
+  };
+  gpu::respond_to_squares<kResponseThreads>(call, block_index(), store);
+  if (const int k = hidden + thread_index() * Octet::kSize; k < padded) store(k, Octet::ones());
 }
 
 template <int Columns>
@@ -45,9 +48,9 @@ __device__ void feed(const ForwardCall& call, const WideTiles& tiles, SharedStor
   const Shape& shape = call.problem.shape;
   const std::int64_t padded = round_up(shape.hidden, kPanelColumns);
   tiles.feed<Columns>(shape, shared.ring, 2 * kRowBytes,
-                      [&](Stage<Columns>& stage, int first_token, int k, std::uint32_t counter) {
+                      [&](Stage<Columns>& stage, int first_sample, int k, std::uint32_t counter) {
                         for (int i = 0; i < 2; ++i) {
-                          const int sample = min(first_token / shape.sample_tokens() + i, shape.batch - 1);
+                          const int sample = min(first_sample + i, shape.batch - 1);
                           ptx::copy_run(ptx::shared_address(stage.offsets[i]),
                                         static_cast<const T*>(call.response_offsets) + sample * padded + k,
                                         kRowBytes, counter);
