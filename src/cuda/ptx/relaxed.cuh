@@ -6,7 +6,8 @@
 namespace nearlight::ptx {
 
 __device__ inline void store_relaxed(uint2* to, uint2 words) {
-  asm volatile("st.relaxed.gpu.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(words.x), "r"(words.y) : "memory");
+  asm volatile("st.relaxed.gpu.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(words.x), "r"(words.y)
+               : "memory");
 }
 
 __device__ inline uint4 load_relaxed(const uint4* from) {

@@ -102,7 +102,7 @@ __device__ void load_first_operands(const ShortBlock& block) {
 __device__ void make_grad_conv(const ShortBlock& block) {
   const Call& call = block.call;
   const Gate slices(call, Gate::kFirstWorker + ShortBlock::worker());
-  // Products starve loads, so a long Q runs after du, while that is waited for.
+  // Products starve loads, so a long Q runs after du.
   const bool needs_both_teams = block.tiles() > 2;
   const auto sum_expand_weight = [&] {
     sum_over_tokens(block, call.scratch.expand_weight, {1, 1});
@@ -116,8 +116,7 @@ __device__ void make_grad_conv(const ShortBlock& block) {
     ptx::publish_operands();
     ptx::meet(kOperandsReady, kShortThreads);
     if (block.warpgroup == 2) store_expand_bias(block);
-    if (!needs_both_teams || false) sum_expand_weight();
-    if (!needs_both_teams) return;
+    if (!needs_both_teams) return sum_expand_weight();
   } else {
     ptx::arrive(kOperandsReady, kShortThreads);
     ptx::meet(kPartsSent, kShortThreads);
@@ -126,7 +125,7 @@ __device__ void make_grad_conv(const ShortBlock& block) {
   const NormStep step(block);
   slices.wait_for(kShortSlices);
   step.run();
-  if (block.in_weight_team() && !false) sum_expand_weight();
+  if (block.in_weight_team()) sum_expand_weight();
 }
 
 __device__ void complete_depthwise(const ShortBlock& block) {
