@@ -113,10 +113,10 @@ def test_any_number_of_cpu_threads(set_threads, shape, threads):
     assert_same_bits(*results)
 
 
-@pytest.mark.parametrize("precision", ["accurate", "fast"])
-def test_cuda_calls_on_a_cold_cache_repeat_bit_for_bit(gpu, precision):
+@pytest.mark.parametrize(("batch", "precision"), [(4, "accurate"), (32, "accurate"), (32, "fast")])
+def test_cuda_calls_on_a_cold_cache_repeat_bit_for_bit(gpu, batch, precision):
     """Loads that miss hold up others, and so open races that a warm cache hides."""
-    arguments = make_arguments(32, 28, 28, 128, 512, device=gpu).values()
+    arguments = make_arguments(batch, 28, 28, 128, 512, device=gpu).values()
     flush = torch.empty(2 * torch.cuda.get_device_properties(gpu).L2_cache_size, dtype=torch.int8, device=gpu)
 
     def call():
