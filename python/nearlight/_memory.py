@@ -15,7 +15,8 @@ _on_cpu, _on_gpu = (getattr(_core._dynamo.guards, f"_empty_strided_{kind}", None
 
 def allocator(like: torch.Tensor) -> Allocate:
     """For tensors on the same device, and fake ones if it is fake."""
-    if type(like) is torch.Tensor:
+    # In deterministic mode PyTorch fills new memory, which the quick way does not.
+    if type(like) is torch.Tensor and not _core._get_deterministic_algorithms():
         if like.is_cuda:
             if _on_gpu and like.get_device() == _core._cuda_getDevice():
                 return _on_gpu  # type: ignore[no-any-return]

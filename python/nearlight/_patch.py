@@ -81,6 +81,11 @@ class _Patched(Fused):
 class _PatchedLayer(_Patched):
     """A stem or a downsampling layer."""
 
+    def __prepare_scriptable__(self) -> Any:
+        """A model without patched blocks can be scripted, with its own layers."""
+        _restore(self)
+        return self
+
     def __setstate__(self: Any, state: dict[str, Any]) -> None:
         super().__setstate__({**state, ATTRIBUTE: False})
         if state.get(ATTRIBUTE):

@@ -289,3 +289,19 @@ def test_export_and_tracing_get_the_original(served, make):
     for program in (*programs, torch.fx.symbolic_trace(patched)):
         assert "nearlight" not in program.code
         assert torch.equal(program(x), original(x))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* deprecated")
+def test_a_model_with_no_patched_block_can_still_be_scripted():
+    model = nn.Sequential(nn.Sequential(nn.Conv2d(3, 16, 4, 4), ScriptableNorm(16)))
+    x = torch.randn(2, 3, 8, 8)
+    expected = model(x)
+    assert nearlight.patch(model).patched_downsampling == ["0"]
+    assert torch.equal(torch.jit.script(model)(x), expected)
+
+
+class ScriptableNorm(nn.LayerNorm):
+    def forward(self, x):
+        x = nn.functional.layer_norm(x.permute(0, 2, 3, 1), self.normalized_shape, self.weight, self.bias)
+        return x.permute(0, 3, 1, 2)

@@ -26,6 +26,7 @@ from blocks import (
 from torch.utils.checkpoint import checkpoint
 
 import nearlight
+from nearlight._block import calls
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearlight.FallbackWarning")
 SHAPE = (4, 16, 6, 5)
@@ -93,6 +94,8 @@ def test_only_x_and_four_results_are_saved(device):
         patched(image(SHAPE, device))
     full, branch = torch.float32, dtype or torch.float32
     expected = [(SHAPE, full), (SHAPE, branch), ((4, 6, 5), full), ((4, 30, 64), branch), ((4, 64), full)]
+    if dtype and not calls.needs_expanded(0, dtype, 16, 64, "erf"):
+        del expected[3]
     assert [(t.shape, t.dtype) for t in saved if t.data_ptr() not in parameters] == expected
 
 

@@ -5,7 +5,7 @@ import contextvars
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
@@ -307,7 +307,7 @@ def path_of(recipe: Recipe, layer: int, name: str) -> str:
 class Fused:
     """Goes in front of a block's class. The recipe is never pickled, but worked out again."""
 
-    def __prepare_scriptable__(self) -> NoReturn:
+    def __prepare_scriptable__(self) -> Any:
         raise RuntimeError(
             "TorchScript cannot hold Nearlight's blocks: use torch.export, or nearlight.unpatch first"
         )
