@@ -102,6 +102,13 @@ def padded(shapes):
     return linalg.Blocks(shapes, leading=leading, offsets=list(itertools.accumulate(sizes, initial=1))[:-1])
 
 
+@pytest.mark.parametrize("shape", [(100, 64), (200, 64), (200, 65)])
+def test_polar_is_finite_where_only_a_singular_value_overflows(shape, device):
+    a = np.full(shape, 1e37, np.float32)
+    u, h = linalg.polar(torch.from_numpy(a).to(device))
+    check_polar(a, u.cpu().numpy(), h.cpu().numpy())
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", METHODS)
 def test_hard_inputs_meet_lapacks_ratios_in_each_form(name, dtype, device):

@@ -21,10 +21,12 @@ inline bool takes(Job job, const Factorization& matrix) {
 }
 
 /// Whether cuSOLVER's blocked QR is faster, as it passes less often over a matrix that stays in global
-/// memory.
+/// memory. It counts entries in 32 bits.
 inline bool is_outrun(Job job, const Factorization& matrix) {
+  constexpr std::int64_t kMostEntries = 1 << 30;
+  const std::int64_t entries = std::int64_t{matrix.rows} * Extents(job.method, matrix).vectors;
   return is_qr(job.method) && held_columns(size_of(job.dtype), matrix.rows) == 0 &&
-         matrix.columns > kLargestSmallCore;
+         matrix.columns > kLargestSmallCore && entries <= kMostEntries;
 }
 
 struct Schedule {

@@ -41,7 +41,8 @@ class Planner {
         extents.height * width, matrix.columns * (job_.method == Method::polar ? matrix.columns : width));
     const std::size_t element_bytes = size_of(job_.dtype);
     const int held = is_hermitian(job_.method) ? 0 : held_columns(element_bytes, extents.height);
-    const bool by_rows = held == 0 || extents.is_rotated(job_.method);  // pivots need all columns at once
+    // Pivots need all columns at once. `polar` needs a core that stays scaled, as σ may overflow and H not.
+    const bool by_rows = held == 0 || extents.is_rotated(job_.method) || job_.method == Method::polar;
     const Blocks blocks{
         by_rows ? reflecting_blocks(extents) : 0,
         by_rows ? 0 : share(reflecting_work(extents) / all_reflecting_, 1, ceil_div(extents.rank, held)),
