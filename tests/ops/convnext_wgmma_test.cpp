@@ -147,12 +147,12 @@ TEST_F(Wgmma, KeepsAnOverflowOfOneSamplesResponseFromTheOthers) {
 TEST_F(Wgmma, IsRightWhereTheResponseVanishes) {
   for (const BlockShape& shape : {kNarrowBlock, kWideBlock}) {
     BlockInputs inputs = random_block(shape);
-    // κ = 0 in a quarter of the first sample's hidden channels.
+    // In a quarter of the first sample's hidden channels κ is 0, or at the edge of rounding to it.
     Values norms = reference_forward(inputs).global_norm;
     norms.resize(shape.hidden);
     const double mean = std::reduce(norms.begin(), norms.end()) / static_cast<double>(shape.hidden);
     for (std::size_t k = 0; k < shape.hidden / 4; ++k)
-      inputs.parameters[kGamma][k] = static_cast<float>(-mean / norms[k]);
+      inputs.parameters[kGamma][k] = static_cast<float>((k % 4 == 0 ? -1 : -1 - 0x1p-8) * mean / norms[k]);
     expect_right(inputs, {DType::bf16, DType::f32});
   }
 }

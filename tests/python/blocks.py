@@ -245,7 +245,9 @@ def assert_exact_in_every_way(original, patched, x, *, compiled):
 
 def assert_as_accurate(results, eager, references):
     """At most 1.5 times eager's error; where that is nil, float32's rounding."""
-    errors = {name: (error(results[name], r), error(eager[name], r)) for name, r in references.items()}
+    given = {name: reference for name, reference in references.items() if reference is not None}
+    assert all(results[name] is None for name in references.keys() - given.keys())
+    errors = {name: (error(results[name], r), error(eager[name], r)) for name, r in given.items()}
     assert {name: both for name, both in errors.items() if not both[0] <= max(1.5 * both[1], 1e-6)} == {}
 
 

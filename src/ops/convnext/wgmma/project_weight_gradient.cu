@@ -15,9 +15,6 @@ namespace project_weight_gradient_kernel {
 using Block = Roles<2>;
 using Chunk = Panel<kGroupTokens>;
 
-// κ − 1 is rounded, and this is as near to zero as κ then comes in bfloat16 without being it.
-constexpr float kLeastResponse = 1.0F / 256;
-
 struct Maps {
   CUtensorMap source;  // Z or x̂
   CUtensorMap grad_branch;
@@ -221,10 +218,10 @@ class RunningSum {
             {response[clamped_hidden(0)], response[clamped_hidden(1)]}};
   }
 
-  // κ − 1, twice.
+  // κ − 1, twice. s is divided by κ as rounded, so where that would be zero it is one step more.
   __device__ static std::uint32_t offsets_of(float response) {
-    const float offset = (fabsf(response) < kLeastResponse ? kLeastResponse : response) - 1;
-    return pack_pair<T>(offset, offset);
+    const std::uint32_t pair = pack_pair<T>(response - 1, response - 1);
+    return unpack_pair<T>(pair).x == -1 ? pair - 0x00010001U : pair;
   }
 
   // Beyond the sample G is zero, so skipping those steps only saves time.
