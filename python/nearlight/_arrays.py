@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from nearlight import _owned
+from nearlight._uncompiled import is_imported
 
 Array = Any
 """The native module's."""
@@ -85,10 +86,11 @@ def torch_is_tracing() -> bool:
 
 def is_watched(array: object) -> bool:
     """Whether it is a tensor, and the compiler, torch.func or a dispatch mode has to see its use."""
-    torch = sys.modules.get("torch")
-    if torch is None:
+    if not is_imported("torch"):
         return False
-    if "torch._dynamo" in sys.modules and torch.compiler.is_compiling():
+    import torch
+
+    if is_imported("torch._dynamo") and torch.compiler.is_compiling():
         return isinstance(array, torch.Tensor)
     if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
         return isinstance(array, torch.Tensor)

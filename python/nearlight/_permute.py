@@ -2,13 +2,12 @@
 
 import functools
 import operator
-import sys
 from collections.abc import Iterable
 from typing import Any, SupportsIndex, TypeVar
 
 from nearlight import _arrays
 from nearlight._library import native
-from nearlight._uncompiled import uncompiled
+from nearlight._uncompiled import is_imported, uncompiled
 
 AnyArray = TypeVar("AnyArray")
 
@@ -84,7 +83,10 @@ def permute(a: AnyArray, order: Iterable[SupportsIndex]) -> AnyArray:
     `a` is a PyTorch, NumPy, CuPy, DLPack or `nearlight.runtime` array of any rank, strides and dtype. The
     result is of the same kind and on the same device, and autograd follows it.
     """
-    torch = sys.modules.get("torch")
-    is_tensor = torch is not None and isinstance(a, torch.Tensor)
+    is_tensor = False
+    if is_imported("torch"):
+        import torch
+
+        is_tensor = isinstance(a, torch.Tensor)
     result: AnyArray = _permute_tensor(torch, a, order) if is_tensor else _permute(a, order)
     return result

@@ -3,10 +3,23 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """What torch.compiler.assume_constant_result does, without its seconds of importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@constant_when_compiled
+def is_imported(module: str) -> bool:
+    """The compiler would copy all of `sys.modules`, and fails if anything is imported meanwhile."""
+    return sys.modules.get(module) is not None
 
 
 def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -16,10 +29,11 @@ def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         nonlocal disabled
-        if "torch._dynamo" not in sys.modules:
+        if not is_imported("torch._dynamo"):
             return function(*args, **kwargs)
         if disabled is None:
-            torch = sys.modules["torch"]
+            import torch
+
             disabled = torch.compiler.disable(function)
             # All wrappers share this code, so compiling it for each would soon pass the limit on recompiles.
             torch._dynamo.eval_frame.skip_code(call.__code__)  # type: ignore[attr-defined]

@@ -126,9 +126,10 @@ for count in (32, 8):
 @pytest.mark.whole_gpu
 def test_scratch_memory_comes_from_pytorchs_cache(gpu):
     small, large = torch.randn(4096, 128, 128, device=gpu).cdouble(), torch.randn(2, 900, 900, device=gpu)
+    # cuSOLVER, which takes matrices over 512, makes its handles from the driver's memory.
     (
-        linalg.svd(large[:, :130, :130]),
-        linalg.qr(large[:, :130, :130]),
+        linalg.svd(large[:, :520, :520]),
+        linalg.qr(large[:, :520, :520]),
         linalg.qr(small[:1]),
         linalg.svd(small[:1]),
     )

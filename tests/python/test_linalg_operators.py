@@ -113,7 +113,7 @@ def test_inductor_with_cuda_graphs(size, gpu):
         return linalg.matmul(q, r), linalg.svdvals(r)
 
     torch.compiler.reset()
-    graphed, a = torch.compile(function, mode="reduce-overhead"), batch(gpu, "float64", (2, size, size))
+    graphed, a = torch.compile(function, mode="reduce-overhead"), batch(gpu, shape=(2, size, size))
     for step in range(1, 5):
         torch.testing.assert_close(with_gradient(graphed, a / step), with_gradient(function, a / step))
 

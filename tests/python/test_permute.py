@@ -60,6 +60,22 @@ def test_it_works_under_transforms_and_compilers(device):
     assert torch.equal(make_fx(transpose)(a[0])(a[1]), a[1].T)
 
 
+def test_the_compiler_never_copies_the_table_of_modules(monkeypatch):
+    """An import in another thread would change it meanwhile."""
+    from torch._dynamo.variables.builder import VariableBuilder
+
+    seen, wrap = [], VariableBuilder._wrap
+    monkeypatch.setattr(VariableBuilder, "_wrap", lambda self, value: seen.append(value) or wrap(self, value))
+    torch.compiler.reset()
+    a = torch.randn(3, 4)
+    compiled = torch.compile(
+        lambda x: nearlight.linalg.svdvals(nearlight.permute(x, (1, 0))), backend="eager"
+    )
+    torch.testing.assert_close(compiled(a), torch.linalg.svdvals(a))
+    assert seen
+    assert not any(value is sys.modules for value in seen)
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_autograds_zeros_without_memory(device):
     a = torch.randn(2, 3, device=device, requires_grad=True)

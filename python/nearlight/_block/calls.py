@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from nearlight._block.layouts import strides_of
 from nearlight._library import native
 from nearlight._memory import Allocate, allocator, empty_channels_last
-from nearlight._torch import constant_when_compiled, torch
+from nearlight._torch import torch
+from nearlight._uncompiled import constant_when_compiled
 
 PARAMETERS = (
     "dwconv_weight",

@@ -21,7 +21,8 @@ from nearlight._block.precision import float32_precision
 from nearlight._block.recipe import ATTRIBUTE, Recipe, path_in, unchanged_layers
 from nearlight._block.recognition import recognise
 from nearlight._block.symbolic import Unsupported
-from nearlight._torch import constant_when_compiled, torch
+from nearlight._torch import torch
+from nearlight._uncompiled import constant_when_compiled
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _EXPORTED_TENSORS = (*PLAIN_TENSORS, FakeTensor, FunctionalTensor)

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from nearlight._block.modes import without_modes
-from nearlight._torch import constant_when_compiled, torch
+from nearlight._torch import torch
+from nearlight._uncompiled import constant_when_compiled
 
 _AXES = "bchw"
 _TINY = (2, 3, 5, 7)  # primes, so that a stride tells its factors

@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from nearlight._torch import constant_when_compiled, torch
+from nearlight._torch import torch
+from nearlight._uncompiled import constant_when_compiled
 
 LOG = "_nearlight_log"
 

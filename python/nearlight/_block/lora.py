@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from nearlight._block.calls import PARAMETERS
 from nearlight._block.modes import has_hooks
-from nearlight._torch import constant_when_compiled, torch
+from nearlight._torch import torch
+from nearlight._uncompiled import constant_when_compiled
 
 Module = torch.nn.Module
 

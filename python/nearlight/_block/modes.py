@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import torch.utils._device
 from torch.utils import _python_dispatch
 
-from nearlight._torch import constant_when_compiled, torch
+from nearlight._torch import torch
+from nearlight._uncompiled import constant_when_compiled
 
 # Selective checkpointing only keeps results or computes them again, the block's operator's among them.
 _CHECKPOINT_MODES = ("_CachingTorchDispatchMode", "_CachedTorchDispatchMode")

@@ -2,7 +2,8 @@
 
 import types
 
-from nearlight._torch import constant_when_compiled, torch
+from nearlight._torch import torch
+from nearlight._uncompiled import constant_when_compiled
 
 _HAS_FP32_PRECISION = hasattr(torch._C, "_get_fp32_precision_getter")
 

@@ -2,12 +2,12 @@
 
 import functools
 import numbers
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from nearlight._arrays import is_watched
 from nearlight._library import native
+from nearlight._uncompiled import is_imported
 from nearlight.linalg.blocks import whole_number
 
 Arguments = ParamSpec("Arguments")
@@ -51,9 +51,10 @@ def _compiled_if_equal(function: Callable[Arguments, Result]) -> Callable[Argume
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         nonlocal disabled
-        if "torch._dynamo" not in sys.modules:
+        if not is_imported("torch._dynamo"):
             return function(*args, **kwargs)
-        torch = sys.modules["torch"]
+        import torch
+
         # Without the tag, the compiler's CUDA graphs would capture calls that wait.
         if torch.compiler.is_dynamo_compiling() and hasattr(torch.Tag, "cudagraph_unsafe"):
             a = args[0] if args else kwargs.get("a")
