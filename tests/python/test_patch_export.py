@@ -50,7 +50,8 @@ def test_the_operator_outlasts_decompositions_and_the_request_ends(device):
 
 
 def test_cuda_a_model_in_bfloat16(gpu):
-    _, patched = pair(small_model().eval().bfloat16(), gpu)
+    # Export traces without cuDNN, so behind a convolution the blocks would see other strides.
+    _, patched = pair(small_model()[1:].eval().bfloat16(), gpu)
     x = image(SHAPE, gpu, dtype=torch.bfloat16)
     with nearlight.keep_in_export():
         program = torch.export.export(patched, (x,))
