@@ -5,18 +5,24 @@ which the patched block is the slower one.
 """
 
 import argparse
+import collections
+import contextlib
 import copy
+import functools
 import itertools
 import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from timm.models import convnext
 from torch import Tensor, nn
+from training_breakdown import timeline
+from training_worker import short_name
 
 import nearlight
 from nearlight.nn import ConvNeXtBlock1d, ConvNeXtV2Block, Mask
@@ -25,10 +31,17 @@ Step = Callable[[], object]
 Steps = dict[str, Step]
 """Nearlight's is "ours", and the others are its peers."""
 
-ROUNDS = 5
 SIDE_OF_WIDTH = {40: 56, 96: 56, 192: 28, 384: 14, 768: 7, 1536: 7, 2816: 7}
-PRECISIONS = {"float32": None, "tf32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
+FORMS: dict[str, dict[str, Any]] = {"V1": {}, "V2": {"use_grn": True, "ls_init_value": None}}
+PRECISIONS = {
+    "float32": torch.float32,
+    "tf32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+    "bfloat16-weights": torch.bfloat16,
+}
 SLOWER = 0.95  # of eager's speed; closer than this is noise
+CLOSE = 1.05  # a point under this is timed again, for longer
 
 
 def milliseconds(step: Step, count: int, device: torch.device) -> float:
@@ -42,14 +55,39 @@ def milliseconds(step: Step, count: int, device: torch.device) -> float:
     return (time.perf_counter() - start) * 1e3 / count
 
 
-def compare(steps: Steps, options: argparse.Namespace) -> dict[str, float]:
-    """The steps take turns, since clocks drift."""
-    counts = {}
-    for name, step in steps.items():
+def compare(steps: Steps, seconds: float, rounds: int, device: torch.device) -> dict[str, float]:
+    """The steps take turns, since clocks drift. The first call of each only sets the count."""
+    counts = {
+        name: max(1, round(seconds * 1e3 / rounds / milliseconds(step, 1, device)))
+        for name, step in steps.items()
+    }
+    times = [[milliseconds(steps[name], counts[name], device) for name in steps] for _ in range(rounds)]
+    return dict(zip(steps, map(statistics.median, zip(*times, strict=True)), strict=True))
+
+
+def show_kernels(title: str, step: Step, device: torch.device) -> None:
+    step()
+    times: dict[str, float] = collections.defaultdict(float)
+    for name, us in timeline(step, device):
+        times[short_name(name)[:48]] += us
+    slowest = sorted(times, key=lambda name: -times[name])[:24]
+    kernels = ", ".join(f"{name} {times[name]:.0f}" for name in slowest)
+    print(f"\n{title}: {sum(times.values()):.0f} µs in {kernels}", flush=True)
+
+
+def warm_up(steps: Steps) -> None:
+    for step in steps.values():
         step()
-        counts[name] = max(1, round(options.seconds * 1e3 / ROUNDS / milliseconds(step, 1, options.device)))
-    rounds = [[milliseconds(steps[n], counts[n], options.device) for n in steps] for _ in range(ROUNDS)]
-    return dict(zip(steps, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+def wait_for_start(options: argparse.Namespace) -> None:
+    if options.start_when is None:
+        return
+    getattr(torch, options.device.type).synchronize()
+    torch.cuda.empty_cache()
+    print(f"Waiting for {options.start_when}", file=sys.stderr, flush=True)
+    while not options.start_when.exists():
+        time.sleep(0.05)
 
 
 def step_of(model: Any, x: Tensor, autocast: torch.dtype | None, *, trains: bool = True) -> Step:
@@ -76,7 +114,7 @@ def twins(model: Any) -> dict[str, Any]:
     return {"ours": ours, "eager": model}
 
 
-def float32_atto(_: bool) -> Steps:
+def float32_atto(_: str) -> Steps:
     x = images(64, 3, 224)
     return {name: step_of(model, x, None) for name, model in twins(convnext.convnext_atto()).items()}
 
@@ -95,12 +133,12 @@ def replayed(step: Step) -> Step:
     return replay
 
 
-def one_image(_: bool) -> Steps:
+def one_image(_: str) -> Steps:
     x, models = images(1, 3, 224).bfloat16(), twins(convnext.convnext_tiny().eval().bfloat16())
     return {name: replayed(step_of(model, x, None, trains=False)) for name, model in models.items()}
 
 
-def frozen(_: bool) -> Steps:
+def frozen(_: str) -> Steps:
     x, models = images(64, 3, 224), twins(convnext.convnext_tiny().eval().requires_grad_(False))
     return {name: step_of(model, x.requires_grad_(), torch.bfloat16) for name, model in models.items()}
 
@@ -118,17 +156,18 @@ class OwnCode(nn.Module):
         return x + (block.gamma * block.pwconv2(hidden)).transpose(1, 2)
 
 
-def with_peers(ours: Any, plain: Any, x: Tensor, compiles: bool) -> Steps:
-    models = {"ours": ours, "eager": plain}
-    if compiles:
-        models["compiled"] = torch.compile(plain, fullgraph=True, dynamic=False)
+def vocos(compiles: str) -> Steps:
+    blocks = [ConvNeXtBlock1d(512, hidden_channels=1536, layer_scale=1 / 8) for _ in range(8)]
+    x = torch.randn(32, 1000, 512).transpose(1, 2).requires_grad_()  # as its first norm leaves it
+    models: dict[str, Any] = {"ours": nn.Sequential(*blocks), "eager": nn.Sequential(*map(OwnCode, blocks))}
+    if compiles != "nothing":
+        models["compiled"] = torch.compile(models["eager"], fullgraph=True, dynamic=False)
     return {name: step_of(model, x, torch.bfloat16) for name, model in models.items()}
 
 
-def vocos(compiles: bool) -> Steps:
-    blocks = [ConvNeXtBlock1d(512, hidden_channels=1536, layer_scale=1 / 8) for _ in range(8)]
-    x = torch.randn(32, 1000, 512).transpose(1, 2).requires_grad_()  # as its first norm leaves it
-    return with_peers(nn.Sequential(*blocks), nn.Sequential(*map(OwnCode, blocks)), x, compiles)
+def dense_masked_block(block: Any, x: Tensor, v: Tensor) -> Any:
+    hidden = block.act(block.pwconv1(block.norm(block.dwconv(x).permute(0, 2, 3, 1))))
+    return x + v * block.pwconv2(block.grn(v.permute(0, 2, 3, 1) * hidden)).permute(0, 3, 1, 2)
 
 
 class MaskedEncoder(nn.Module):
@@ -138,6 +177,7 @@ class MaskedEncoder(nn.Module):
         super().__init__()
         model = convnext.convnextv2_base()
         self.visible, self.is_dense = visible, is_dense
+        self.dense_block: Any = dense_masked_block
         self.downsampling = nn.ModuleList([model.stem, *(stage.downsample for stage in model.stages[1:])])
         self.stages = nn.ModuleList(
             nn.ModuleList(ConvNeXtV2Block(128 << index) for _ in stage.blocks)
@@ -151,8 +191,7 @@ class MaskedEncoder(nn.Module):
         v = nn.functional.interpolate(self.visible[:, None].to(x.dtype), x.shape[2:])
         x = v * x
         for block in blocks:
-            hidden = block.act(block.pwconv1(block.norm(block.dwconv(x).permute(0, 2, 3, 1))))
-            x = x + v * block.pwconv2(block.grn(v.permute(0, 2, 3, 1) * hidden)).permute(0, 3, 1, 2)
+            x = self.dense_block(block, x, v)
         return x
 
     def forward(self, x: Tensor) -> Tensor:
@@ -171,10 +210,16 @@ class MaskedEncoder(nn.Module):
         return x
 
 
-def masked(compiles: bool) -> Steps:
+def masked(compiles: str) -> Steps:
     visible = (torch.rand(128, 49).argsort(1) < 19).view(-1, 7, 7)
-    ours, dense = (MaskedEncoder(visible, is_dense=is_dense) for is_dense in (False, True))
-    return with_peers(ours, dense, images(128, 3, 224), compiles)
+    ours = MaskedEncoder(visible, is_dense=False)
+    dense: Any = MaskedEncoder(visible, is_dense=True)
+    if compiles == "model":
+        dense = torch.compile(dense, fullgraph=True, dynamic=False)
+    elif compiles == "blocks":
+        dense.dense_block = torch.compile(dense_masked_block, fullgraph=True, dynamic=False)
+    x, models = images(128, 3, 224), {"ours": ours, "eager" if compiles == "nothing" else "compiled": dense}
+    return {name: step_of(model, x, torch.bfloat16) for name, model in models.items()}
 
 
 USES = {
@@ -187,56 +232,127 @@ USES = {
 
 
 def time_uses(names: list[str], options: argparse.Namespace) -> None:
-    print("| Use | ms | Eager ms | Compiled ms |\n|---|---:|---:|---:|")
+    uses = {}
     for name in names:
         title, make = USES[name]
         with options.device:
-            steps = make(not options.no_compile)
-        times = compare(steps, options)
+            uses[title] = make(options.compile)
+        warm_up(uses[title])
+    wait_for_start(options)
+    print("| Use | ms | Eager ms | Compiled ms |\n|---|---:|---:|---:|")
+    for title, steps in uses.items():
+        warm_up(steps)
+        times = compare(steps, options.seconds, 5, options.device)
         peers = [
             f"{times[peer]:.2f} ({times[peer] / times['ours']:.2f}×)" if peer in times else "-"
             for peer in ("eager", "compiled")
         ]
         print(f"| {title} | {times['ours']:.2f} | {' | '.join(peers)} |", flush=True)
+    for title, steps in uses.items() if options.profile else ():
+        show_kernels(title, steps["ours"], options.device)
 
 
-def gains_of(channels: int, batch: int, options: argparse.Namespace) -> Iterator[tuple[str, float]]:
-    with options.device:
-        models = twins(convnext.ConvNeXtBlock(channels, use_grn=True, ls_init_value=None))
-        x = images(batch, channels, SIDE_OF_WIDTH[channels])
-    for precision, trains in itertools.product(options.precisions, (True, False)):
-        torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
-        dtype = PRECISIONS[precision]
-        given = x.to(dtype).detach().requires_grad_()
-        times = compare({n: step_of(m, given, dtype, trains=trains) for n, m in models.items()}, options)
-        yield f"{precision} {'training' if trains else 'inference'}", times["eager"] / times["ours"]
+@functools.cache
+def block_twins(form: str, channels: int, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
+    with device:
+        return twins(convnext.ConvNeXtBlock(channels, **FORMS[form]).to(dtype))
 
 
-def sweep(options: argparse.Namespace) -> None:
-    print("Eager's time over the patched block's, in training / inference.\n")
-    print(
-        f"| Block | Batch | {' | '.join(options.precisions)} |\n|---|---:|{'---:|' * len(options.precisions)}"
-    )
-    slower = []
-    for channels, batch in itertools.product(options.widths, options.batches):
-        block = f"{channels}×{SIDE_OF_WIDTH[channels]}×{SIDE_OF_WIDTH[channels]}"
-        gains = dict(gains_of(channels, batch, options))
-        slower += [f"{block}, batch {batch}, {way}" for way, gain in gains.items() if gain < SLOWER]
-        cells = [f"{gains[f'{p} training']:.2f} / {gains[f'{p} inference']:.2f}" for p in options.precisions]
-        print(f"| {block} | {batch} | {' | '.join(cells)} |", flush=True)
-    print(f"\nUnder {SLOWER} of eager's speed: {'; '.join(slower) or 'none'}")
+class Point(NamedTuple):
+    form: str
+    channels: int
+    batch: int
+    precision: str
+    way: str
+
+    @property
+    def block(self) -> str:
+        side = SIDE_OF_WIDTH[self.channels]
+        return f"{self.form} {self.channels}×{side}×{side}"
+
+    def __str__(self) -> str:
+        return f"{self.block}, batch {self.batch}, {self.precision} {self.way}"
+
+    def models(self, device: torch.device) -> dict[str, Any]:
+        dtype = PRECISIONS[self.precision] if self.precision.endswith("-weights") else torch.float32
+        return block_twins(self.form, self.channels, dtype, device)
+
+    def steps(self, device: torch.device) -> Steps:
+        """It also tells PyTorch whether to use TF32."""
+        torch.set_float32_matmul_precision("high" if self.precision == "tf32" else "highest")
+        dtype = PRECISIONS[self.precision]
+        with device:
+            x = images(self.batch, self.channels, SIDE_OF_WIDTH[self.channels]).to(dtype).requires_grad_()
+        autocast = dtype if self.precision in ("bfloat16", "float16") else None
+        trains = self.way == "training"
+        return {name: step_of(m, x, autocast, trains=trains) for name, m in self.models(device).items()}
+
+
+def gain_at(point: Point, options: argparse.Namespace) -> float:
+    steps = point.steps(options.device)
+    warm_up(steps)
+    times = compare(steps, options.seconds / 40, 1, options.device)
+    if times["eager"] / times["ours"] < CLOSE:
+        times = compare(steps, options.seconds / 5, 5, options.device)
+    return times["eager"] / times["ours"]
+
+
+def sweep(options: argparse.Namespace) -> bool:
+    """Whether every point ran."""
+    ways, device = ("training", "inference"), options.device
+    rows = [
+        [Point(*row, *column) for column in itertools.product(options.precisions, ways)]
+        for row in itertools.product(options.forms, options.widths, options.batches)
+    ]
+    for point in itertools.chain(*rows) if options.start_when else ():
+        with contextlib.suppress(RuntimeError, ValueError):  # it is reported when it is timed
+            warm_up(point.steps(device))
+    wait_for_start(options)
+    print("Eager's time over the patched block's, in training / inference; * where it runs its own code.\n")
+    print(f"| Block | Batch | {' | '.join(options.precisions)} |")
+    print(f"|---|---:|{'---:|' * len(options.precisions)}")
+    gains: dict[Point, float] = {}
+
+    def cell(point: Point) -> str:
+        try:
+            gains[point] = gain_at(point, options)
+        except (RuntimeError, ValueError) as error:
+            print(f"{point}: {error}", file=sys.stderr)
+            return "failed"
+        (last,) = nearlight.explain(point.models(device)["ours"]).values()
+        return f"{gains[point]:.2f}{'' if last.ran_kernels else '*'}"
+
+    for row in rows:
+        cells = [f"{cell(row[at])} / {cell(row[at + 1])}" for at in range(0, len(row), 2)]
+        print(f"| {row[0].block} | {row[0].batch} | {' | '.join(cells)} |", flush=True)
+    slower = sorted((point for point in gains if gains[point] < SLOWER), key=lambda point: gains[point])
+    print(f"\nUnder {SLOWER} of eager's speed: {'; '.join(map(str, slower)) or 'none'}", flush=True)
+    for point in slower if options.profile else ():
+        for name, step in point.steps(device).items():
+            show_kernels(f"{point}, {name}", step, device)
+    return len(gains) == sum(map(len, rows))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "cases", nargs="*", help=f"sweep, or any of {', '.join(USES)}; default: all but sweep"
+        "cases", nargs="*", help=f"sweep alone, or any of {', '.join(USES)}; default: all but sweep"
     )
     parser.add_argument(
         "--device", choices=("cuda", "cpu"), default="cuda", help="the CPU has only the sweep"
     )
-    parser.add_argument("--no-compile", action="store_true", help="leave out the compiled peers")
-    parser.add_argument("--seconds", type=float, default=0.2, help="roughly how long to time each run")
+    parser.add_argument(
+        "--compile",
+        choices=("model", "blocks", "nothing"),
+        default="model",
+        help="what to compile of the peers; 'blocks' shortens the masked encoder's compilation",
+    )
+    parser.add_argument("--seconds", type=float, default=0.2, help="for each run; a point takes a part of it")
+    parser.add_argument(
+        "--profile", action="store_true", help="list the kernels of uses and of slower points"
+    )
+    parser.add_argument("--start-when", type=Path, metavar="FILE", help="warm up, and time once FILE exists")
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--widths", type=int, nargs="+", choices=SIDE_OF_WIDTH, default=list(SIDE_OF_WIDTH))
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 4, 16, 64, 256])
     parser.add_argument(
@@ -246,20 +362,21 @@ def main() -> int:
     on_gpu, cases = options.device == "cuda", options.cases or list(USES)
     if unknown := [case for case in cases if case not in (*USES, "sweep")]:
         parser.error(f"no case is called {unknown[0]!r}")
+    if "sweep" in cases and len(cases) > 1:
+        parser.error("the sweep runs alone, since it changes PyTorch's defaults")
     if on_gpu and not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU")
     options.device = torch.device(options.device)
     options.precisions = options.precisions or (list(PRECISIONS) if on_gpu else ["float32"])
     if not on_gpu and (set(cases) != {"sweep"} or options.precisions != ["float32"]):
         parser.error("on the CPU there is only the sweep, in float32")
-    # A block that runs its own code would be timed under the wrong name.
-    warnings.simplefilter("error", nearlight.FallbackWarning)
     torch.manual_seed(0)
     print(torch.cuda.get_device_name() if on_gpu else "CPU", f"with PyTorch {torch.__version__}\n")
-    if uses := [case for case in cases if case in USES]:
-        time_uses(uses, options)
-    if "sweep" in cases:  # last, since it changes PyTorch's defaults
-        sweep(options)
+    # A block that runs its own code would be timed under the wrong name, unless the sweep marks it.
+    warnings.simplefilter("ignore" if "sweep" in cases else "error", nearlight.FallbackWarning)
+    if "sweep" in cases:
+        return 0 if sweep(options) else 1
+    time_uses(cases, options)
     return 0
 
 

@@ -251,6 +251,24 @@ def assert_as_accurate(results, eager, references):
     assert {name: both for name, both in errors.items() if not both[0] <= max(1.5 * both[1], 1e-6)} == {}
 
 
+def assert_as_accurate_as_autocast(original, patched, shape, device):
+    """Over eight inputs together: on one, the ratio of two errors of a 16-entry gradient often passes 1.5."""
+    draws = []
+    for seed in range(0, 16, 2):
+        x, dy = image(shape, device, seed=seed), image(shape, device, seed=seed + 1).bfloat16()
+        ours, eager = (step(model, x, dy, dtype=torch.bfloat16) for model in (patched, original))
+        assert all(last.ran_kernels for last in nearlight.explain(patched).values())
+        draws.append((ours, eager, exact_step(original, x, dy)))
+
+    def stacked(steps):
+        first = steps[0]
+        return {
+            name: None if first[name] is None else torch.stack([s[name] for s in steps]) for name in first
+        }
+
+    assert_as_accurate(*map(stacked, zip(*draws, strict=True)))
+
+
 def assert_same_bits(results, references):
     for name, reference in references.items():
         assert torch.equal(results[name], reference), name

@@ -7,10 +7,9 @@ import torch
 from blocks import (
     ChannelNorm,
     MetaStyleBlock,
-    assert_as_accurate,
+    assert_as_accurate_as_autocast,
     assert_close,
     assert_exact_in_every_way,
-    exact_step,
     image,
     pair,
     step,
@@ -106,9 +105,7 @@ def test_a_second_derivative_has_the_same_filter_and_norm(device, form):
 @pytest.mark.parametrize("form", ["3x3", "dilated", "RmsNorm2d", "SimpleNorm2d"])
 def test_a_form_under_cuda_autocast(gpu, form):
     original, patched = pair(FORMS[form](), gpu)
-    x = image((8, 16, 14, 14), gpu)
-    results = step(patched, x, dtype=torch.bfloat16, fused=True)
-    assert_as_accurate(results, step(original, x, dtype=torch.bfloat16), exact_step(original, x))
+    assert_as_accurate_as_autocast(original, patched, (8, 16, 14, 14), gpu)
 
 
 @pytest.mark.parametrize("output_stride", [8, 16])

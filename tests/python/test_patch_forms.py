@@ -9,10 +9,9 @@ from blocks import (
     DropPath,
     MetaStyleBlock,
     ResponseNorm,
-    assert_as_accurate,
+    assert_as_accurate_as_autocast,
     assert_close,
     assert_exact_in_every_way,
-    exact_step,
     image,
     is_fused,
     pair,
@@ -192,9 +191,8 @@ def test_the_forms_compile(device):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_under_cuda_autocast(gpu, form):
     original, patched = pair(FORMS[form](), gpu)
+    assert_as_accurate_as_autocast(original, patched, (8, 16, 14, 14), gpu)
     x = image((8, 16, 14, 14), gpu)
-    results = step(patched, x, dtype=torch.bfloat16, fused=True)
-    assert_as_accurate(results, step(original, x, dtype=torch.bfloat16), exact_step(original, x))
     with torch.autocast("cuda", torch.bfloat16):
         assert patched(x.bfloat16()).dtype == original(x.bfloat16()).dtype
 

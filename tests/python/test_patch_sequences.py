@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from blocks import (
-    assert_as_accurate,
+    assert_as_accurate_as_autocast,
     assert_close,
     assert_exact,
     assert_exact_in_every_way,
@@ -151,10 +151,8 @@ def test_a_form_gives_its_twins_strides_at_any_length(device, form):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_under_cuda_autocast(gpu, form):
     original, patched = pair(FORMS[form](), gpu)
-    x = sequence(gpu, 500, channels_last=form == "channels last")
-    results = step(patched, x, dtype=torch.bfloat16)
-    assert ran_kernels(patched)
-    assert_as_accurate(results, step(original, x, dtype=torch.bfloat16), exact_step(original, x))
+    shape = (3, 500, 16) if form == "channels last" else (3, 16, 500)
+    assert_as_accurate_as_autocast(original, patched, shape, gpu)
 
 
 def test_one_compiled_graph_takes_every_length(device):

@@ -96,10 +96,10 @@ def test_a_patched_model_follows_the_loss_curve():
 
 
 def test_the_sweep_names_the_points_at_which_a_patched_block_loses():
-    arguments = "sweep --device=cpu --widths 384 --batches 1 2 --seconds=0"
+    arguments = "sweep --device=cpu --forms V2 --widths 384 --batches 1 2 --seconds=0"
     done = python("benchmarks/convnext_uses.py", *arguments.split())
     assert done.returncode == 0, done.stderr
-    rows = re.findall(r"\| 384×14×14 \| (\d) \| ([\d.]+) / ([\d.]+) \|", done.stdout)
+    rows = re.findall(r"\| V2 384×14×14 \| (\d) \| ([\d.]+) / ([\d.]+) \|", done.stdout)
     assert [batch for batch, _, _ in rows] == ["1", "2"]
     for batch, *gains in rows:
         for way, gain in zip(("training", "inference"), gains, strict=True):
