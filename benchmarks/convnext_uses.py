@@ -10,6 +10,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import re
 import statistics
 import sys
 import time
@@ -69,7 +70,7 @@ def show_kernels(title: str, step: Step, device: torch.device) -> None:
     step()
     times: dict[str, float] = collections.defaultdict(float)
     for name, us in timeline(step, device):
-        times[short_name(name)[:48]] += us
+        times[re.sub(r"\w+::", "", short_name(name))[:56]] += us
     slowest = sorted(times, key=lambda name: -times[name])[:24]
     kernels = ", ".join(f"{name} {times[name]:.0f}" for name in slowest)
     print(f"\n{title}: {sum(times.values()):.0f} µs in {kernels}", flush=True)
