@@ -1,12 +1,14 @@
 // The backward pass in one OpenMP region, each thread calling a serial BLAS on tiles. With G = scale·dy:
-//   1. D = (G·λ) W2    s = Σ_tokens D·A        dW2 += Gᵀ(A·κ)
-//   2. q from s        dZ = (D·κ + A·q)·gelu′(Z), in D's place        Q += dZᵀ x̂
-//   3. du from dZ W1, in G's place
+//   1. D = (G·λ) W2    s = Σ_tokens D·A    dβ += Σ D    dW2 += Gᵀ(A·κ + β)
+//   2. q from s        dZ = (D·κ + A·q)·gelu′(Z), in D's place        dW1 += dZᵀ (x̂·wl + bl)
+//   3. e = dZ W1, in G's place        dwl += Σ e·x̂        dbl += Σ e        du from e
 //   4. dx and dWd from du
+// The affine steps go on the tokens, since a small batch has far fewer of those than the weights have rows.
 #include "ops/convnext/cpu/backward.hpp"
 
 #include <omp.h>
 
+#include <array>
 #include <numeric>
 
 #include "ops/convnext/cpu/depthwise.hpp"
@@ -54,6 +56,8 @@ class BackwardRound {
     }
 #pragma omp for schedule(dynamic)
     for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) through_projection(job);
+#pragma omp for nowait
+    for (std::int64_t row = 0; row < rows_.size(); ++row) restore_affine(row);
 #pragma omp for
     for (std::int64_t sample = 0; sample < samples_.size(); ++sample) through_grn(sample);
 #pragma omp for schedule(dynamic)
@@ -114,6 +118,11 @@ class BackwardRound {
     const Range block = plan_.hidden.columns_of(job);
     float* sum = weight_sum(problem_.grad.project_weight, scratch_.project_parts, group);
     float* scaled = problem_.parameters.layer_scale == nullptr ? scratch_.branch : scratch_.scaled_branch;
+    double* beta_sum = scratch_.grn_bias + group * k_ + block.begin;
+    if (is_first()) std::fill_n(beta_sum, block.size(), 0.0);
+    std::array<float, kTileColumns> beta{};
+    for (std::int64_t i = 0; i < block.size(); ++i)
+      beta[i] = problem_.grn_bias(static_cast<int>(block.begin + i));
     for_each_tile(rows, [&](Range tile) {
       const Matrix<float> branch = part_of(scratch_.branch, c_, tile, {0, c_});
       const Matrix<float> d = part_of(scratch_.hidden, k_, tile, block);
@@ -122,18 +131,26 @@ class BackwardRound {
                part_of(problem_.parameters.project_weight, k_, {0, c_}, block), d);
       if (!problem_.wants_parameters() && !has_grn()) return;
       for (std::int64_t row = tile.begin; row < tile.end; ++row) {
+        float* activations = a.row(row - tile.begin);
+        gelu(problem_.gelu, expanded_ + row * k_ + block.begin, activations, block.size());
+        if (!has_grn()) continue;
         const std::int64_t sample = row / sample_tokens_;
         double* s = scratch_.s_parts + (sample + group) * k_ + block.begin;
         if (row == rows.begin || row % sample_tokens_ == 0) std::fill_n(s, block.size(), 0.0);
-        float* activations = a.row(row - tile.begin);
-        gelu(problem_.gelu, expanded_ + row * k_ + block.begin, activations, block.size());
-        weigh_activations(d.row(row - tile.begin), scratch_.kappa + sample * k_ + block.begin, activations, s,
-                          block.size());
+        add_affine_gradients(d.row(row - tile.begin), activations, s, beta_sum, block.size());
+        apply_affine(activations, scratch_.kappa + sample * k_ + block.begin, beta.data(), activations,
+                     block.size());
       }
       if (!problem_.wants_parameters()) return;
       add_transposed_product(branch, a, part_of(sum, k_, {0, c_}, block),
                              is_first() && tile.begin == rows.begin);
     });
+  }
+
+  void restore_affine(std::int64_t row) const {
+    if (!problem_.wants_parameters()) return;
+    apply_affine(normalized_ + row * c_, problem_.parameters.norm_weight, scratch_.norm_bias,
+                 scratch_.scaled_branch + row * c_, c_);
   }
 
   void through_grn(std::int64_t sample) const {
@@ -181,17 +198,27 @@ class BackwardRound {
                                d.row(row - tile.begin), bias_sum, block.size());
       }
       if (!problem_.wants_parameters()) return;
-      add_transposed_product(d, part_of(normalized_, c_, tile, {0, c_}), part_of(sum, c_, block, {0, c_}),
-                             is_first() && tile.begin == rows.begin);
+      add_transposed_product(d, part_of(scratch_.scaled_branch, c_, tile, {0, c_}),
+                             part_of(sum, c_, block, {0, c_}), is_first() && tile.begin == rows.begin);
     });
   }
 
   void through_expansion(std::int64_t job) const {
     const Range block = plan_.channels.columns_of(job);
+    double* sums = scratch_.norm_sums + plan_.channels.group_of(job) * 2 * c_ + block.begin;
+    if (is_first()) {
+      std::fill_n(sums, block.size(), 0.0);
+      std::fill_n(sums + c_, block.size(), 0.0);
+    }
     for_each_tile(plan_.channels.rows_of(job, rows_), [&](Range tile) {
       multiply(part_of(scratch_.hidden, k_, tile, {0, k_}),
                part_of(problem_.parameters.expand_weight, c_, {0, k_}, block),
                part_of(scratch_.branch, c_, tile, block));
+      if (!problem_.wants_parameters()) return;
+      for (std::int64_t row = tile.begin; row < tile.end; ++row) {
+        const std::int64_t first = row * c_ + block.begin;
+        add_affine_gradients(scratch_.branch + first, normalized_ + first, sums, sums + c_, block.size());
+      }
     });
   }
 
@@ -239,6 +266,7 @@ void backward(const BackwardProblem& problem, const DeviceProperties& /*device*/
   WorkspaceCarver carver(context.workspace);
   const Scratch scratch = carve_scratch(problem, plan, carver);
   const Range batch{0, problem.shape.batch};
+  for (int c = 0; c < problem.shape.channels; ++c) scratch.norm_bias[c] = problem.norm_bias(c);
   const ForkGuard no_fork;
   const SerialBlasScope serial_blas;
 #pragma omp parallel num_threads(plan.threads)

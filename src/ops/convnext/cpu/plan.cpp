@@ -47,7 +47,7 @@ Plan make_plan(const Shape& shape, int threads) {
   const std::int64_t c = shape.channels;
   const std::int64_t k = shape.hidden;
   const std::int64_t sample_bytes = k * (2 * 4 + 2 * 8);     // κ, q, s and its parts
-  const std::int64_t group_bytes = k * (2 * 4 * c + 2 * 8);  // two weights' parts, db1's and s's
+  const std::int64_t group_bytes = k * (2 * 4 * c + 3 * 8);  // two weights' parts, db1's, dβ's and s's
   const std::int64_t most_samples = std::clamp<std::int64_t>(
       kRoundTokensPerThread * threads / shape.sample_tokens(), 1, kSampleBytesLimit / sample_bytes);
   const std::int64_t batch = shape.batch;
@@ -90,6 +90,9 @@ Scratch carve_scratch(const BackwardProblem& problem, const Plan& plan, Workspac
           .project_parts = carver.take<float>((groups - 1) * c * k),
           .expand_parts = carver.take<float>((groups - 1) * k * c),
           .expand_bias = carver.take<double>(groups * k),
+          .grn_bias = carver.take<double>(groups * k),
+          .norm_sums = carver.take<double>(plan.channels.groups * 2 * c),
+          .norm_bias = carver.take<float>(c),
           .grn_weight = carver.take<double>(k),
           .depthwise_sums = carver.take<double>(plan.depthwise.groups * depthwise_sums(problem.shape) * c),
           .tiles = carver.take<float>(plan.threads * kTileRows * kTileColumns)};

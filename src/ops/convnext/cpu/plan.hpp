@@ -52,7 +52,7 @@ void add_sample_parts(const Shape& shape, const Split& split, Range rows, std::i
 /// The workspace's parts. Rows count from the round's first token, and samples from its first sample.
 struct Scratch {
   float* branch;           ///< [rows, C]: G, then e, then du
-  float* scaled_branch;    ///< [rows, C]: G·λ, where there is a layer scale
+  float* scaled_branch;    ///< [rows, C]: G·λ, where there is a layer scale; then x̂·wl + bl
   float* normalized;       ///< [rows, C]: x̂, unless it came in NHWC order
   float* hidden;           ///< [rows, K]: G W2, then dZ
   float* grn_mean;         ///< [samples]: m
@@ -60,9 +60,12 @@ struct Scratch {
   float* q;                ///< [samples, K]
   double* s_parts;         ///< [samples + groups, K]: a group's part of a sample's s is in row sample + group
   double* s;               ///< [samples, K]
-  float* project_parts;    ///< [groups − 1, C, K]: Gᵀ(A·κ); group 0 sums into the result itself
-  float* expand_parts;     ///< [groups − 1, K, C]: Q, likewise
+  float* project_parts;    ///< [groups − 1, C, K]: Gᵀ(A·κ + β); group 0 sums into the result itself
+  float* expand_parts;     ///< [groups − 1, K, C]: dW1, likewise
   double* expand_bias;     ///< [groups, K]
+  double* grn_bias;        ///< [groups, K]
+  double* norm_sums;       ///< [channel groups, 2, C]: dwl and dbl
+  float* norm_bias;        ///< [C]: bl, also where the call does not give it
   double* grn_weight;      ///< [K]
   double* depthwise_sums;  ///< [depthwise groups, depthwise_sums(shape), C]
   float* tiles;            ///< [threads, kTileRows · kTileColumns]

@@ -43,12 +43,19 @@ NEARLIGHT_VECTORISED void square(const float* a, double* sums, std::int64_t coun
   for (std::int64_t k = 0; k < count; ++k) sums[k] += static_cast<double>(a[k]) * a[k];
 }
 
-NEARLIGHT_VECTORISED void weigh(const float* d, const float* kappa, float* a, double* s, std::int64_t count) {
+NEARLIGHT_VECTORISED void add_both(const float* grad, const float* input, double* scale_sums,
+                                   double* shift_sums, std::int64_t count) {
 #pragma omp simd
-  for (std::int64_t k = 0; k < count; ++k) {
-    s[k] += d[k] * a[k];
-    a[k] *= kappa[k];
+  for (std::int64_t i = 0; i < count; ++i) {
+    scale_sums[i] += grad[i] * input[i];
+    shift_sums[i] += grad[i];
   }
+}
+
+NEARLIGHT_VECTORISED void scale_row(const float* input, const float* scales, const float* shifts,
+                                    float* result, std::int64_t count) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) result[i] = input[i] * scales[i] + shifts[i];
 }
 
 NEARLIGHT_VECTORISED void form(const float* a, const float* slope, const float* kappa, const float* q,
@@ -100,8 +107,14 @@ float apply_norm(Norm norm, const float* weight, const float* bias, float eps, f
 
 void add_squares(const float* a, double* sums, std::int64_t count) { square(a, sums, count); }
 
-void weigh_activations(const float* d, const float* kappa, float* a, double* s, std::int64_t count) {
-  weigh(d, kappa, a, s, count);
+void add_affine_gradients(const float* grad, const float* input, double* scale_sums, double* shift_sums,
+                          std::int64_t count) {
+  add_both(grad, input, scale_sums, shift_sums, count);
+}
+
+void apply_affine(const float* input, const float* scales, const float* shifts, float* result,
+                  std::int64_t count) {
+  scale_row(input, scales, shifts, result, count);
 }
 
 void form_expanded_gradient(const float* a, const float* slope, const float* kappa, const float* q, float* d,

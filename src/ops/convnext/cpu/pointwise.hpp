@@ -14,8 +14,13 @@ float apply_norm(Norm norm, const float* weight, const float* bias, float eps, f
 /// sums += A².
 void add_squares(const float* a, double* sums, std::int64_t count);
 
-/// s += D·A, then A *= κ, where D is a row of G W2.
-void weigh_activations(const float* d, const float* kappa, float* a, double* s, std::int64_t count);
+/// scale_sums += grad·input and shift_sums += grad: a token's share in an affine step's gradients.
+void add_affine_gradients(const float* grad, const float* input, double* scale_sums, double* shift_sums,
+                          std::int64_t count);
+
+/// result = input·scales + shifts. It may be the input.
+void apply_affine(const float* input, const float* scales, const float* shifts, float* result,
+                  std::int64_t count);
 
 /// Turns D into dZ = (D·κ + A·q)·slope, and adds that to `sums`.
 void form_expanded_gradient(const float* a, const float* slope, const float* kappa, const float* q, float* d,
