@@ -135,7 +135,9 @@ TEST_P(Forms, ComputesOnlyTheWantedGradients) {
 TEST_P(Forms, TakesTheVisibleTokensOfMaskedPictures) {
   const BlockInputs inputs = with_mask(random_block({3, 1, 76, 40, 48}), 11, 18);
   for (const Storage& storage : storages()) expect_both_passes(inputs, storage);
-  expect_gradients(inputs, {}, Gradients::input);
+  for (const Gradients wanted : {Gradients::input, Gradients::parameters})
+    expect_gradients(inputs, {}, wanted);
+  expect_both_passes(with_mask(random_block({1, 1, 90, 552, 16}), 30, 9));
   expect_both_passes(with_mask(random_block({2, 3, 4, 128, 512}), 5, 5));
   expect_both_passes(with_mask(random_block({2, 5, 8, 16, 32, kDilated, kCausal}), 4, 10));
 }

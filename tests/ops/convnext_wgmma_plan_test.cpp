@@ -40,7 +40,7 @@ TEST(SlidingPlan, CoversEveryRowAndFitsEveryGpu) {
       EXPECT_LE(forward.shared_bytes, gpu.shared_bytes_per_block);
       EXPECT_GE(backward.workers, 1);
       for (const Strips& strips : {forward.strips, backward.strips}) {
-        const Strips::Strip last = strips.at(shape, strips.count(shape) - 1);
+        const Strips::Strip last = strips.at(strips.count(shape) - 1);
         EXPECT_EQ(last.sample, shape.batch - 1);
         EXPECT_LT(last.top, last.bottom);
         EXPECT_EQ(last.bottom, shape.height);

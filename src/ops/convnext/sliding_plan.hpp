@@ -22,8 +22,8 @@ NEARLIGHT_HOST_DEVICE constexpr int staged_pixels(int pixels, std::size_t elemen
 
 /// The kernels count an image's pieces of 16 bytes in 32 bits.
 inline bool suits_strips(const Shape& shape) {
-  return shape.has_standard_filter() && std::int64_t{shape.tokens()} * shape.channels <= std::int64_t{1}
-                                                                                             << 34U;
+  return shape.filter.rows.is_standard() && shape.filter.columns.is_standard() &&
+         std::int64_t{shape.tokens()} * shape.channels <= std::int64_t{1} << 34U;
 }
 
 /// A strip is seven columns of a band of rows of one sample.
@@ -31,6 +31,7 @@ struct Strips {
   int across = 0;
   int bands = 0;
   int rows = 0;
+  int height = 0;  // of the pictures
 
   struct Strip {
     int sample;
@@ -41,21 +42,22 @@ struct Strips {
     [[nodiscard]] NEARLIGHT_HOST_DEVICE int first_input_row() const {
       return top > kFilterReach ? top - kFilterReach : 0;
     }
-    [[nodiscard]] NEARLIGHT_HOST_DEVICE int end_input_row(const Shape& shape) const {
-      return bottom + kFilterReach < shape.height ? bottom + kFilterReach : shape.height;
+    [[nodiscard]] NEARLIGHT_HOST_DEVICE int end_input_row(int height) const {
+      return bottom + kFilterReach < height ? bottom + kFilterReach : height;
     }
   };
 
   /// Tall ones, unless that leaves some of `places` without work. Each also reads six rows of its neighbours.
   static Strips among(const Shape& shape, int places) {
-    const int across = ceil_div(shape.width, kStripWidth);
+    const int across = ceil_div(shape.pixel_columns(), kStripWidth);
+    const int height = shape.pixel_rows();
     const auto cost = [&](const Strips& strips) {
       return static_cast<std::int64_t>(ceil_div(strips.count(shape), places)) *
-             (std::min(strips.rows + kFilterSize - 1, shape.height) + 2);
+             (std::min(strips.rows + kFilterSize - 1, height) + 2);
     };
-    Strips best{across, 1, shape.height};
-    for (int rows = std::min(shape.height / 2, 1 << 19); rows > 0; rows /= 2) {
-      const Strips strips{across, ceil_div(shape.height, rows + 1), rows + 1};
+    Strips best{across, 1, height, height};
+    for (int rows = std::min(height / 2, 1 << 19); rows > 0; rows /= 2) {
+      const Strips strips{across, ceil_div(height, rows + 1), rows + 1, height};
       if (cost(strips) < cost(best)) best = strips;
     }
     return best;
@@ -65,10 +67,10 @@ struct Strips {
     return shape.batch * bands * across;
   }
 
-  [[nodiscard]] NEARLIGHT_HOST_DEVICE Strip at(const Shape& shape, int index) const {
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE Strip at(int index) const {
     const int top = index / across % bands * rows;
     return {index / across / bands, index % across * kStripWidth, top,
-            top + rows < shape.height ? top + rows : shape.height};
+            top + rows < height ? top + rows : height};
   }
 };
 

@@ -3,11 +3,14 @@
 // another.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/matrix.cuh"
 #include "cuda/ptx/warpgroup.cuh"
 #include "cuda/reduce.cuh"
+#include "ops/convnext/portable/element_types.cuh"
 #include "ops/convnext/sliding_plan.hpp"
 
 namespace nearlight::convnext::gpu {
@@ -49,7 +52,8 @@ struct alignas(16) StagedRow {
 };
 
 /// Where a lane's pieces of 16 bytes of such rows lie in an NHWC image. The warp moves a row in a few passes.
-template <class T, int Pixels>
+/// With a mask, each pixel's token is looked up.
+template <class T, int Pixels, bool Masked>
 class RowPieces {
  public:
   static constexpr int kValues = 16 / sizeof(T);
@@ -57,14 +61,21 @@ class RowPieces {
   static constexpr int kPassPixels = cuda::kWarpSize / kLanesPerPixel;
   static constexpr int kPasses = ceil_div(Pixels, kPassPixels);
 
+  struct Piece {
+    unsigned index;
+    bool exists;
+  };
+
   __device__ RowPieces(const Shape& shape, int sample, int left, int first_channel) : shape_(shape) {
     const int channel = first_channel + cuda::lane_index() % kLanesPerPixel * kValues;
-    first_ = static_cast<unsigned>(sample * shape.sample_tokens() + left + pixel(0)) * per_pixel() +
+    const int column = left + pixel(0);
+    first_ = static_cast<unsigned>(sample * shape.sample_tokens() + (Masked ? 0 : column)) * per_pixel() +
              static_cast<unsigned>(channel) / kValues;
+    if constexpr (Masked) first_pixel_ = sample * shape.filter.mask.height * width() + column;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const bool exists = channel < shape.channels && pixel(pass) < Pixels &&
-                          static_cast<unsigned>(left + pixel(pass)) < static_cast<unsigned>(shape.width);
+                          static_cast<unsigned>(left + pixel(pass)) < static_cast<unsigned>(width());
       existing_ |= exists ? 1U << pass : 0U;
     }
     // Or the compiler would work them out again for every row.
@@ -74,32 +85,52 @@ class RowPieces {
 
   __device__ static int pixel(int pass) { return pass * kPassPixels + cuda::lane_index() / kLanesPerPixel; }
 
-  [[nodiscard]] __device__ bool exists(int pass) const { return (existing_ & 1U << pass) != 0; }
-
-  [[nodiscard]] __device__ unsigned index(int row, int pass) const {
-    return first_ + (static_cast<unsigned>(row) * shape_.width + pass * kPassPixels) * per_pixel();
+  [[nodiscard]] __device__ Piece at(int row, int pass) const {
+    const bool in_picture = (existing_ & 1U << pass) != 0;
+    const unsigned offset = static_cast<unsigned>(row) * width() + pass * kPassPixels;
+    if constexpr (!Masked) return {first_ + offset * per_pixel(), in_picture};
+    const unsigned token = in_picture ? __ldg(shape_.filter.mask.values + (first_pixel_ + offset)) : ~0U;
+    return {first_ + token * per_pixel(), token < static_cast<unsigned>(shape_.sample_tokens())};
   }
 
-  /// Starts loading a row. Pixels and channels beyond the image read as zero.
+  /// Starts loading a row. Hidden pixels, and pixels and channels beyond the image, read as zero.
   __device__ void start(StagedRow<T, Pixels>& to, const void* image, int row) const {
     constexpr int kStaged = staged_pixels(Pixels, sizeof(T));
+    Piece pieces[kPasses];
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) pieces[pass] = at(row, pass);
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       ptx::copy_async_16(ptx::shared_address(to.values[pass * kPassPixels]) + 16 * cuda::lane_index(),
-                         static_cast<const uint4*>(image) + index(row, pass), exists(pass),
+                         static_cast<const uint4*>(image) + pieces[pass].index, pieces[pass].exists,
                          (pass + 1) * kPassPixels <= kStaged || pixel(pass) < kStaged);
     }
   }
 
  private:
+  [[nodiscard]] __device__ int width() const { return Masked ? shape_.filter.mask.width : shape_.width; }
+
   [[nodiscard]] __device__ unsigned per_pixel() const {
     return static_cast<unsigned>(shape_.channels) / kValues;
   }
 
   const Shape& shape_;
   unsigned first_;
+  unsigned first_pixel_ = 0;  // in the mask
   unsigned existing_ = 0;
 };
+
+/// Calls `visit` with a value of the branch's element type, one of x's, and whether there is a mask.
+template <class Problem, class Visitor>
+void with_strip_types(const Problem& problem, const Visitor& visit) {
+  with_branch_and_residual(problem, [&](auto branch, auto residual) {
+    if (problem.shape.filter.mask.given()) {
+      visit(branch, residual, std::true_type{});
+    } else {
+      visit(branch, residual, std::false_type{});
+    }
+  });
+}
 
 /// Calls start(stage, row) some rows before `next` returns that stage.
 template <class Stage, class Start>
@@ -163,7 +194,7 @@ __device__ inline void load_taps(Taps& taps, float* staging, const float* weight
 /// Convolves a strip. window_of(stage) is the input's row in a stage of `rows`, and use(stage, row, values)
 /// takes a result, with the stage of the row three below it.
 template <class Stream, class WindowOf, class Use>
-__device__ void convolve_strip(const Shape& shape, const Strips::Strip& strip, const Taps& taps, float bias,
+__device__ void convolve_strip(int height, const Strips::Strip& strip, const Taps& taps, float bias,
                                const Stream& rows, const WindowOf& window_of, const Use& use) {
   constexpr int kLast = kFilterSize - 1;
   // The rows move up for free, through a multiply-add's destination.
@@ -172,7 +203,7 @@ __device__ void convolve_strip(const Shape& shape, const Strips::Strip& strip, c
   for (int i = 0; i < kFilterSize * kStripWidth; ++i) sums[i / kStripWidth][i % kStripWidth] = bias;
   int y = strip.first_input_row();
 #pragma unroll 1
-  for (const int end = strip.end_input_row(shape); y < end; ++y) {
+  for (const int end = strip.end_input_row(height); y < end; ++y) {
     const auto& stage = rows.next(y);
     Window window;
     window_of(stage).read(window);

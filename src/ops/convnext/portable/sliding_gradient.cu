@@ -8,7 +8,6 @@
 #include "cuda/ptx/grid_dependency.cuh"
 #include "cuda/ptx/warpgroup.cuh"
 #include "ops/convnext/portable/backward_steps.hpp"
-#include "ops/convnext/portable/element_types.cuh"
 #include "ops/convnext/portable/sliding.cuh"
 
 namespace nearlight::convnext::gpu {
@@ -46,13 +45,13 @@ struct Share {
 };
 
 // A strip's rows of du, and those of another image that lie `Below` rows further down.
-template <class T, class Residual, int Below>
+template <class T, class Residual, bool Masked, int Below>
 struct StripImages {
   const BackwardCall& call;
   const Strips::Strip& strip;
   const void* other_image;
-  RowPieces<T, kWindowWidth> grad_conv;
-  RowPieces<Residual, kStripWidth> other;
+  RowPieces<T, kWindowWidth, Masked> grad_conv;
+  RowPieces<Residual, kStripWidth, Masked> other;
 
   __device__ StripImages(const BackwardCall& call, const Strips::Strip& strip, int first_channel,
                          const Image& image)
@@ -63,7 +62,8 @@ struct StripImages {
         other(call.problem.shape, strip.sample, strip.left, first_channel) {}
 
   __device__ void operator()(Stage<T, Residual>& stage, int y) const {
-    if (static_cast<unsigned>(y) < static_cast<unsigned>(strip.end_input_row(call.problem.shape)))
+    if (static_cast<unsigned>(y) <
+        static_cast<unsigned>(strip.end_input_row(call.plan.sliding.strips.height)))
       grad_conv.start(stage.grad_conv, call.scratch.grad_conv, y);
     if (static_cast<unsigned>(y + Below - strip.top) < static_cast<unsigned>(strip.bottom - strip.top))
       other.start(stage.other, other_image, y + Below);
@@ -71,21 +71,22 @@ struct StripImages {
 };
 
 // The branch passes through shared memory, so that a lane stores 16 bytes at a time.
-template <class Residual>
-__device__ void store_row(Residual* image, const RowPieces<Residual, kStripWidth>& pieces, int row,
+template <class Residual, bool Masked>
+__device__ void store_row(Residual* image, const RowPieces<Residual, kStripWidth, Masked>& pieces, int row,
                           const StagedRow<Residual, kStripWidth>& grad_y, const StripRow& values,
                           float (&branch)[kStripWidth + 1][kStripChannels]) {
-  using Pieces = RowPieces<Residual, kStripWidth>;
+  using Pieces = RowPieces<Residual, kStripWidth, Masked>;
 #pragma unroll
   for (int s = 0; s < kStripWidth; ++s) branch[s][lane_channel()] = values[s];
   __syncwarp();
 #pragma unroll
   for (int pass = 0; pass < Pieces::kPasses; ++pass) {
-    if (!pieces.exists(pass)) continue;
+    const auto piece = pieces.at(row, pass);
+    if (!piece.exists) continue;
     const int at = (pass * kWarpSize + lane_index()) * Pieces::kValues;
     const auto* shortcut = reinterpret_cast<const Residual*>(&grad_y) + at;
     const auto* own = reinterpret_cast<const float*>(&branch) + at;
-    Residual* to = image + static_cast<std::size_t>(pieces.index(row, pass)) * Pieces::kValues;
+    Residual* to = image + static_cast<std::size_t>(piece.index) * Pieces::kValues;
     if constexpr (kIsFloat<Residual>) {
       *reinterpret_cast<float4*>(to) =
           *reinterpret_cast<const float4*>(shortcut) + *reinterpret_cast<const float4*>(own);
@@ -99,7 +100,7 @@ __device__ void store_row(Residual* image, const RowPieces<Residual, kStripWidth
   }
 }
 
-template <class T, class Residual>
+template <bool Masked, class T, class Residual>
 __device__ void input_gradient(const BackwardCall& call, const Share& share, WarpStorage<T, Residual>& own) {
   const BackwardProblem& problem = call.problem;
   const Shape& shape = problem.shape;
@@ -117,10 +118,11 @@ __device__ void input_gradient(const BackwardCall& call, const Share& share, War
   const Strips& strips = call.plan.sliding.strips;
 #pragma unroll 1
   for (int index = share.first_strip; index < strips.count(shape); index += share.step) {
-    const Strips::Strip strip = strips.at(shape, index);
-    const StripImages<T, Residual, -kFilterReach> images(call, strip, share.first_channel, problem.grad_y);
+    const Strips::Strip strip = strips.at(index);
+    const StripImages<T, Residual, Masked, -kFilterReach> images(call, strip, share.first_channel,
+                                                                 problem.grad_y);
     convolve_strip(
-        shape, strip, flipped, 0.0F, RowStream(own.rows.ring, strip.first_input_row(), images),
+        strips.height, strip, flipped, 0.0F, RowStream(own.rows.ring, strip.first_input_row(), images),
         [](const auto& stage) -> const auto& { return stage.grad_conv; },
         [&](const auto& stage, int row, const StripRow& values) {
           store_row(static_cast<Residual*>(problem.grad_x.data), images.other, row, stage.other, values,
@@ -207,7 +209,7 @@ class FilterSums {
   int turns_ = 0;
 };
 
-template <class T, class Residual>
+template <bool Masked, class T, class Residual>
 __device__ void filter_gradient(const BackwardCall& call, const Share& share, WarpStorage<T, Residual>& own) {
   const Shape& shape = call.problem.shape;
   const Strips& strips = call.plan.sliding.strips;
@@ -217,13 +219,13 @@ __device__ void filter_gradient(const BackwardCall& call, const Share& share, Wa
   float bias = 0;
 #pragma unroll 1
   for (int index = share.first_strip; index < strips.count(shape); index += share.step) {
-    const Strips::Strip strip = strips.at(shape, index);
+    const Strips::Strip strip = strips.at(index);
     const RowStream rows(
         own.rows.ring, strip.top - kFilterReach,
-        StripImages<T, Residual, kFilterReach>(call, strip, share.first_channel, call.problem.x));
+        StripImages<T, Residual, Masked, kFilterReach>(call, strip, share.first_channel, call.problem.x));
     sums.clear_inputs();
 #pragma unroll 1
-    for (int y = strip.top - kFilterReach; y < strip.end_input_row(shape); ++y) {
+    for (int y = strip.top - kFilterReach; y < strip.end_input_row(strips.height); ++y) {
       const Stage<T, Residual>& stage = rows.next(y);
       sums.keep_input(kFilterSize - 1 + min(y, 0), stage.other, y + kFilterReach < strip.bottom);
       if (y < 0) continue;
@@ -259,7 +261,7 @@ __device__ void store_parts(const BackwardCall& call, int worker, int first_chan
     call.scratch.dwconv_bias.values[first + thread_index()] = total(kWarpTaps + thread_index());
 }
 
-template <class T, class Residual>
+template <class T, class Residual, bool Masked>
 __global__ void __launch_bounds__(kThreads, kResidentStripWarps / kStripGradientWarps)
     sliding_gradient(const __grid_constant__ BackwardCall call) {
   auto& warps = shared_storage<SharedStorage<T, Residual>>();
@@ -270,9 +272,9 @@ __global__ void __launch_bounds__(kThreads, kResidentStripWarps / kStripGradient
   const Share share{block_index() % strip_warps(problem.shape) * kStripChannels,
                     worker * per_role + (warp & (per_role - 1)), call.plan.sliding.workers * per_role};
   if (problem.wants_parameters() && warp < per_role) {
-    filter_gradient(call, share, warps[warp]);
+    filter_gradient<Masked>(call, share, warps[warp]);
   } else {
-    input_gradient(call, share, warps[warp]);
+    input_gradient<Masked>(call, share, warps[warp]);
   }
   if (problem.wants_parameters()) store_parts<T, Residual>(call, worker, share.first_channel, warps);
 }
@@ -283,10 +285,11 @@ __global__ void __launch_bounds__(kThreads, kResidentStripWarps / kStripGradient
 void launch_sliding_gradient(const BackwardCall& call, StreamView stream) {
   using namespace sliding_gradient_kernel;
   const std::int64_t groups = strip_warps(call.problem.shape);
-  with_branch_and_residual(call.problem, [&]<class T, class Residual>(T, Residual) {
-    launch<sliding_gradient<T, Residual>>({"sliding_gradient", stream, groups * call.plan.sliding.workers,
-                                           kThreads, sizeof(SharedStorage<T, Residual>)},
-                                          call);
+  with_strip_types(call.problem, [&]<class T, class Residual, class Masked>(T, Residual, Masked) {
+    launch<sliding_gradient<T, Residual, Masked::value>>(
+        {"sliding_gradient", stream, groups * call.plan.sliding.workers, kThreads,
+         sizeof(SharedStorage<T, Residual>)},
+        call);
   });
 }
 

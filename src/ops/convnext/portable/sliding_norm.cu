@@ -5,7 +5,6 @@
 
 #include "cuda/launch.cuh"
 #include "cuda/ptx/grid_dependency.cuh"
-#include "ops/convnext/portable/element_types.cuh"
 #include "ops/convnext/portable/forward_steps.hpp"
 #include "ops/convnext/portable/sliding.cuh"
 #include "ops/convnext/portable/token_moments.cuh"
@@ -53,10 +52,13 @@ class KeptToken {
 };
 
 // Every thread of the block calls it.
-template <class T, class Residual>
-__device__ void store_kept_rows(const ForwardCall& call, const WarpStorage<Residual>* warps, int first_token,
-                                int rows, int columns, int first_channel) {
+template <class T, bool Masked, class Residual>
+__device__ void store_kept_rows(const ForwardCall& call, const WarpStorage<Residual>* warps,
+                                const Strips::Strip& strip, int top, int rows, int first_channel) {
   const Shape& shape = call.problem.shape;
+  const int width = Masked ? shape.filter.mask.width : shape.width;
+  const int first_pixel = (strip.sample * call.plan.sliding.strips.height + top) * width + strip.left;
+  const int columns = width - strip.left;
   const SlidingNorm& plan = call.plan.sliding;
   const int channels = min(plan.warps * kStripChannels, shape.channels - first_channel);
   const int lane_bits = plan.warps > 8 ? 3 : 2;
@@ -65,8 +67,13 @@ __device__ void store_kept_rows(const ForwardCall& call, const WarpStorage<Resid
   for (int first = uniform_warp_index() * kWarpSize >> lane_bits; first < rows * kStripWidth;
        first += static_cast<int>(blockDim.x) >> lane_bits) {
     const unsigned pixel = min(first + (lane_index() >> lane_bits), rows * kStripWidth);
-    const bool exists = pixel < rows * kStripWidth && pixel % kStripWidth < columns;
-    const int token = first_token + static_cast<int>(pixel / kStripWidth * shape.width + pixel % kStripWidth);
+    bool exists = pixel < rows * kStripWidth && pixel % kStripWidth < columns;
+    int token = first_pixel + static_cast<int>(pixel / kStripWidth * width + pixel % kStripWidth);
+    if constexpr (Masked) {
+      const unsigned in_sample = exists ? __ldg(shape.filter.mask.values + token) : ~0U;
+      exists = in_sample < static_cast<unsigned>(shape.sample_tokens());
+      token = strip.sample * shape.sample_tokens() + (exists ? static_cast<int>(in_sample) : 0);
+    }
     const KeptToken kept(warps, exists ? pixel : 0, 1 << lane_bits, exists ? channels : 0);
     T* to = static_cast<T*>(call.scratch.normalized) + static_cast<std::int64_t>(token) * shape.channels +
             first_channel;
@@ -89,7 +96,7 @@ __device__ void store_kept_rows(const ForwardCall& call, const WarpStorage<Resid
   __syncthreads();
 }
 
-template <class T, class Residual>
+template <class T, class Residual, bool Masked>
 __global__ void __launch_bounds__(kResidentStripWarps* kWarpSize, 1)
     sliding_norm(const __grid_constant__ ForwardCall call) {
   ptx::let_next_kernel_start();
@@ -107,22 +114,21 @@ __global__ void __launch_bounds__(kResidentStripWarps* kWarpSize, 1)
 #pragma unroll 1
   for (int index = block_index() / plan.blocks_per_strip(shape); index < plan.strips.count(shape);
        index += plan.workers) {
-    const Strips::Strip strip = plan.strips.at(shape, index);
-    const RowPieces<Residual, kWindowWidth> x(shape, strip.sample, strip.left - kFilterReach, first_channel);
+    const Strips::Strip strip = plan.strips.at(index);
+    const RowPieces<Residual, kWindowWidth, Masked> x(shape, strip.sample, strip.left - kFilterReach,
+                                                      first_channel);
     const RowStream rows(own.ring, strip.first_input_row(), [&](auto& stage, int y) {
-      if (y < strip.end_input_row(shape)) x.start(stage, problem.x.data, y);
+      if (y < strip.end_input_row(plan.strips.height)) x.start(stage, problem.x.data, y);
     });
     int kept_rows = 0;
     convolve_strip(
-        shape, strip, taps, bias, rows, [](const auto& stage) -> const auto& { return stage; },
+        plan.strips.height, strip, taps, bias, rows, [](const auto& stage) -> const auto& { return stage; },
         [&](const auto& /*stage*/, int row, const StripRow& u) {
           float* to = own.kept + kept_rows * kStripWidth * SlidingNorm::kKeptPixelFloats + lane_channel();
 #pragma unroll
           for (int s = 0; s < kStripWidth; ++s) to[s * SlidingNorm::kKeptPixelFloats] = u[s];
           if (++kept_rows < kKeptRows && row + 1 < strip.bottom) return;
-          store_kept_rows<T>(call, warps,
-                             (strip.sample * shape.height + row + 1 - kept_rows) * shape.width + strip.left,
-                             kept_rows, shape.width - strip.left, block_channel);
+          store_kept_rows<T, Masked>(call, warps, strip, row + 1 - kept_rows, kept_rows, block_channel);
           kept_rows = 0;
         });
   }
@@ -137,8 +143,8 @@ void launch_sliding_norm(const ForwardCall& call, StreamView stream) {
   const Shape& shape = call.problem.shape;
   const SlidingNorm& plan = call.plan.sliding;
   const std::int64_t blocks_per_strip = plan.blocks_per_strip(shape);
-  with_branch_and_residual(call.problem, [&]<class T, class Residual>(T, Residual) {
-    launch<sliding_norm<T, Residual>>(
+  with_strip_types(call.problem, [&]<class T, class Residual, class Masked>(T, Residual, Masked) {
+    launch<sliding_norm<T, Residual, Masked::value>>(
         {"sliding_norm", stream, blocks_per_strip * plan.workers, plan.warps * kWarpSize, plan.shared_bytes,
          Start::early, plan.most_shared_bytes},
         call);
