@@ -305,7 +305,9 @@ def sweep(options: argparse.Namespace) -> bool:
         [Point(*row, *column) for column in itertools.product(options.precisions, ways)]
         for row in itertools.product(options.forms, options.widths, options.batches)
     ]
-    for point in itertools.chain(*rows) if options.start_when else ():
+    for point in itertools.chain(*rows) if options.start_when and device.type == "cuda" else ():
+        if options.start_when.exists():
+            break
         with contextlib.suppress(RuntimeError, ValueError):  # it is reported when it is timed
             warm_up(point.steps(device))
     wait_for_start(options)

@@ -21,9 +21,10 @@ struct RowProductConfig {
   bool has_prologue = false;
 };
 
-/// The prologue that changes nothing. Another gets two neighbouring values of A and the depth of the first.
+/// The prologue that changes nothing. Another gets two neighbouring values of A, which of the lane's rows
+/// they lie in, and the depth of the first.
 struct Unchanged {
-  __device__ float2 operator()(float2 pair, int /*depth*/) const { return pair; }
+  __device__ float2 operator()(float2 pair, int /*row*/, int /*depth*/) const { return pair; }
 };
 
 template <class T, RowProductConfig Config>
@@ -192,7 +193,7 @@ class RowProduct {
         } else {
           pair = unpack_pair<T>(a.planes[0][i]);
         }
-        pair = prologue(pair, stage_depth + depth);
+        pair = prologue(pair, 2 * m + i % 2, stage_depth + depth);
         a.set_pair(i, pair.x, pair.y);
       }
     }

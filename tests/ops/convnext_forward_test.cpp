@@ -111,7 +111,7 @@ TEST_F(ForwardOnGpu, IsRightIn16BitTypes) {
                                   {branch, DType::f32, Storage::kAllNchw},
                                   {branch, branch, Storage::kAllNchw}}) {
       expect_forward_right_on(Device::cuda(), random_block({3, 15, 9, 40, 160}, Gelu::tanh), storage);
-      expect_forward_right_on(Device::cuda(), random_block({2, 7, 7, 192, 384}), storage);
+      expect_forward_right_on(Device::cuda(), random_block({6, 7, 7, 192, 384}), storage);
     }
     expect_forward_right_on(Device::cuda(),
                             with_layer_scale(without_grn(random_block({3, 7, 7, 48, 192})), 0.5),

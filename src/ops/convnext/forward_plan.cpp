@@ -1,6 +1,16 @@
 #include "ops/convnext/forward_plan.hpp"
 
 namespace nearlight::convnext {
+namespace {
+
+// Where tiles of one sample would be a fifth empty. A narrow block waits for memory, and cannot afford the
+// sweep.
+bool spanning_pays(const Shape& shape) {
+  const std::int64_t tokens = shape.sample_tokens();
+  return channel_tiles(shape) > 1 && 4 * round_up(tokens, kForwardRows) > 5 * tokens;
+}
+
+}  // namespace
 
 ForwardPlan plan_forward(const Shape& shape, const DeviceProperties& device, Products products) {
   return {.products = products,
@@ -10,6 +20,10 @@ ForwardPlan plan_forward(const Shape& shape, const DeviceProperties& device, Pro
 
 ForwardPlan plan_problem(const ForwardProblem& problem, const DeviceProperties& device, Products products) {
   ForwardPlan plan = plan_forward(problem.shape, device, products);
+  if (products == Products::fused && spanning_pays(problem.shape)) {
+    plan.spans_samples = true;
+    plan.slices = slices_for_sweeps(problem.shape, device);
+  }
   plan.sliding = SlidingNorm::plan(problem, device);
   return plan;
 }

@@ -13,6 +13,7 @@ struct ForwardPlan {
   SampleSlices slices{};  // of the fused products or of the sweeps
   SlidingNorm sliding{};
   bool stores_expanded = true;
+  bool spans_samples = false;  // the fused products' tiles do, and a sweep adds up Σ A²
 };
 
 ForwardPlan plan_forward(const Shape& shape, const DeviceProperties& device, Products products);

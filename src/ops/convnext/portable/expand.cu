@@ -15,6 +15,10 @@ using namespace nearlight::cuda;
 constexpr int kSquareRows = kForwardRows / 2;
 using Squares = float[kSquareRows][kProductColumns + 4];
 
+__device__ bool sums_squares(const ForwardCall& call) {
+  return call.problem.parameters.has_grn() && !call.plan.spans_samples;
+}
+
 template <class T, Gelu Form>
 __device__ void store_expanded(const ForwardCall& call, const SampleBlock& block,
                                const SampleProduct<T>& product, Squares& squares) {
@@ -29,13 +33,13 @@ __device__ void store_expanded(const ForwardCall& call, const SampleBlock& block
     Octet sums{};
 #pragma unroll
     for (int i = 0; i < Product::kLaneRows; ++i) {
-      if (product.row(i) >= block.slice.end_token) continue;
+      if (product.row(i) >= block.end_token) continue;
       Octet z = product.result(i, group);
 #pragma unroll
       for (int j = 0; j < Octet::kSize; ++j) z[j] += bias[j];
       store_octet(
           static_cast<T*>(call.scratch.expanded) + static_cast<std::int64_t>(product.row(i)) * hidden + k, z);
-      if (call.problem.parameters.has_grn()) add_squared_gelu<T, Form>(sums, rounded_to<T>(z), scales);
+      if (sums_squares(call)) add_squared_gelu<T, Form>(sums, rounded_to<T>(z), scales);
     }
     store_octet(&squares[thread_index() / 4][Product::tile_column(group)], sums);
   }
@@ -47,10 +51,10 @@ __global__ void __launch_bounds__(SampleProduct<T>::kThreads, kSampleProductConf
   const Shape& shape = call.problem.shape;
   auto& shared = shared_storage<typename SampleProduct<T>::SharedStorage>();
   const SampleBlock block(call, block_index(), shape.hidden);
-  SampleProduct<T> product(block.slice.first_token, block.first_column);
+  SampleProduct<T> product(block.first_token, block.first_column);
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  product.multiply(as_operand(call.scratch.normalized, block.slice.end_token, shape.channels),
+  product.multiply(as_operand(call.scratch.normalized, block.end_token, shape.channels),
                    call.scratch.expand.weight, shared);
   __syncthreads();
 
@@ -60,6 +64,7 @@ __global__ void __launch_bounds__(SampleProduct<T>::kThreads, kSampleProductConf
   } else {
     store_expanded<T, Gelu::erf>(call, block, product, squares);
   }
+  if (!sums_squares(call)) return;
   __syncthreads();
   const int k = block.first_column + thread_index();
   if (thread_index() < kProductColumns && k < shape.hidden) {

@@ -10,6 +10,7 @@ namespace {
 
 void fused_products(const ForwardCall& call, StreamView stream) {
   launch_expand(call, stream);
+  if (call.plan.spans_samples && call.problem.parameters.has_grn()) launch_square_sums(call, stream);
   launch_global_response(call, stream);
   launch_project(call, stream);
 }

@@ -17,10 +17,9 @@ __device__ void store_tile(const ForwardCall& call, const SampleBlock& block,
   using Product = SampleProduct<T>;
 #pragma unroll
   for (int i = 0; i < Product::kLaneRows; ++i) {
-    if (product.row(i) >= block.slice.end_token) return;
-    const auto place = [&](int group) {
-      return OctetPlace{block.slice.sample, product.row(i), product.column(group)};
-    };
+    if (product.row(i) >= block.end_token) return;
+    const int sample = product.row(i) / call.problem.shape.sample_tokens();
+    const auto place = [&](int group) { return OctetPlace{sample, product.row(i), product.column(group)}; };
     Octet x[Product::kLaneGroups];
 #pragma unroll
     for (int group = 0; group < Product::kLaneGroups; ++group) {
@@ -41,15 +40,19 @@ __global__ void __launch_bounds__(SampleProduct<T>::kThreads, kSampleProductConf
   const Shape& shape = call.problem.shape;
   // Backwards, since the end of Z is what L2 still holds.
   const SampleBlock block(call, static_cast<int>(gridDim.x) - 1 - block_index(), shape.channels);
-  SampleProduct<T> product(block.slice.first_token, block.first_column);
-  const float* response =
-      call.scratch.response + static_cast<std::int64_t>(block.slice.sample) * shape.hidden;
+  SampleProduct<T> product(block.first_token, block.first_column);
+  const float* responses[SampleProduct<T>::kLaneRows];
+#pragma unroll
+  for (int i = 0; i < SampleProduct<T>::kLaneRows; ++i) {
+    const std::int64_t sample = min(product.row(i), block.end_token - 1) / shape.sample_tokens();
+    responses[i] = call.scratch.response + sample * shape.hidden;
+  }
   ptx::wait_for_previous_kernel();
-  product.multiply(as_operand(call.scratch.expanded, block.slice.end_token, shape.hidden),
+  product.multiply(as_operand(call.scratch.expanded, block.end_token, shape.hidden),
                    call.scratch.project.weight, shared_storage<typename SampleProduct<T>::SharedStorage>(),
-                   [&](float2 z, int k) {
+                   [&](float2 z, int row, int k) {
                      // Beyond the edge Z is zero, so any κ will do.
-                     const float2 factor = load_pair(response + min(k, shape.hidden - 2));
+                     const float2 factor = load_pair(responses[row] + min(k, shape.hidden - 2));
                      return float2{gelu<T, Form>(z.x).value * factor.x, gelu<T, Form>(z.y).value * factor.y};
                    });
   if (kIsFloat<T> || call.problem.x.dtype == DType::f32) {
