@@ -109,7 +109,7 @@ struct BackwardArguments {
   std::optional<TensorView> sample_scale{};  ///< drop path: mask / (1 − p), float32 [B]
 
   TensorView grad_x{};           ///< result: an image of x's dtype
-  Parameters grad_parameters{};  ///< results; overwritten, not added to
+  Parameters grad_parameters{};  ///< results, overwritten; with both dwconv ones empty, x is not read
   Gradients wanted = Gradients::all;
 
   std::optional<TensorView> pixel_tokens{};  ///< for a masked block: int32 [B, rows, columns]

@@ -133,12 +133,12 @@ typedef struct nearlight_convnext_backward_arguments {
   nearlight_convnext_saved saved;
   const DLTensor* sample_scale; /* null without drop path */
   const DLTensor* grad_x;
-  nearlight_convnext_parameters grad_parameters;
-  int32_t gelu;                     /* a NEARLIGHT_GELU_ value */
-  float grn_eps;                    /* 0 for 1e-6 */
-  const DLTensor* layer_scale;      /* null without layer scale */
-  const DLTensor* grad_layer_scale; /* likewise */
-  int32_t norm;                     /* a NEARLIGHT_NORM_ value */
+  nearlight_convnext_parameters grad_parameters; /* with both dwconv ones null, x is not read */
+  int32_t gelu;                                  /* a NEARLIGHT_GELU_ value */
+  float grn_eps;                                 /* 0 for 1e-6 */
+  const DLTensor* layer_scale;                   /* null without layer scale */
+  const DLTensor* grad_layer_scale;              /* likewise */
+  int32_t norm;                                  /* a NEARLIGHT_NORM_ value */
   nearlight_filter_placement vertical;
   nearlight_filter_placement horizontal;
   int32_t wanted;               /* a NEARLIGHT_GRADIENTS_ value; the other results may be null */

@@ -178,8 +178,9 @@ class Pass {
     const auto if_given = [&](std::string_view argument, std::size_t index) {
       return all[index].is_none() ? std::nullopt : std::optional(squeezed(argument, index));
     };
-    return {view("dwconv_weight", all[0], origin),
-            squeezed("dwconv_bias", 1),
+    const bool lacks_filter = all[0].is_none() && all[1].is_none();  // only gradients may
+    return {lacks_filter ? TensorView{} : view("dwconv_weight", all[0], origin),
+            lacks_filter ? TensorView{} : squeezed("dwconv_bias", 1),
             squeezed("norm_weight", 2),
             squeezed("norm_bias", 3),
             squeezed("expand_weight", 4),

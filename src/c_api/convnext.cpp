@@ -15,19 +15,21 @@ std::optional<TensorView> optional_view(const Call& call, std::string_view name,
 }
 
 convnext::Parameters read_parameters(const Call& call, std::string_view group,
-                                     const nearlight_convnext_parameters& given,
-                                     const DLTensor* layer_scale) {
-  return {.dwconv_weight = call.view("dwconv_weight", given.dwconv_weight, group),
-          .dwconv_bias = call.view("dwconv_bias", given.dwconv_bias, group),
-          .norm_weight = call.view("norm_weight", given.norm_weight, group),
-          .norm_bias = call.view("norm_bias", given.norm_bias, group),
-          .expand_weight = call.view("expand_weight", given.expand_weight, group),
-          .expand_bias = call.view("expand_bias", given.expand_bias, group),
-          .grn_weight = optional_view(call, "grn_weight", given.grn_weight, group),
-          .grn_bias = optional_view(call, "grn_bias", given.grn_bias, group),
-          .project_weight = call.view("project_weight", given.project_weight, group),
-          .project_bias = call.view("project_bias", given.project_bias, group),
-          .layer_scale = optional_view(call, "layer_scale", layer_scale, group)};
+                                     const nearlight_convnext_parameters& given, const DLTensor* layer_scale,
+                                     bool may_lack_filter = false) {
+  const bool lacks_filter = may_lack_filter && given.dwconv_weight == nullptr && given.dwconv_bias == nullptr;
+  return {
+      .dwconv_weight = lacks_filter ? TensorView{} : call.view("dwconv_weight", given.dwconv_weight, group),
+      .dwconv_bias = lacks_filter ? TensorView{} : call.view("dwconv_bias", given.dwconv_bias, group),
+      .norm_weight = call.view("norm_weight", given.norm_weight, group),
+      .norm_bias = call.view("norm_bias", given.norm_bias, group),
+      .expand_weight = call.view("expand_weight", given.expand_weight, group),
+      .expand_bias = call.view("expand_bias", given.expand_bias, group),
+      .grn_weight = optional_view(call, "grn_weight", given.grn_weight, group),
+      .grn_bias = optional_view(call, "grn_bias", given.grn_bias, group),
+      .project_weight = call.view("project_weight", given.project_weight, group),
+      .project_bias = call.view("project_bias", given.project_bias, group),
+      .layer_scale = optional_view(call, "layer_scale", layer_scale, group)};
 }
 
 convnext::Saved read_saved(const Call& call, const nearlight_convnext_saved& given) {
@@ -72,10 +74,10 @@ convnext::BackwardArguments read_arguments(const Call& call,
           .saved = read_saved(call, given.saved),
           .sample_scale = optional_view(call, "sample_scale", given.sample_scale),
           .grad_x = wanted == Gradients::parameters ? TensorView{} : call.view("grad_x", given.grad_x),
-          .grad_parameters =
-              wanted == Gradients::input
-                  ? convnext::Parameters{}
-                  : read_parameters(call, "grad_parameters.", given.grad_parameters, given.grad_layer_scale),
+          .grad_parameters = wanted == Gradients::input
+                                 ? convnext::Parameters{}
+                                 : read_parameters(call, "grad_parameters.", given.grad_parameters,
+                                                   given.grad_layer_scale, true),
           .wanted = wanted,
           .pixel_tokens = optional_view(call, "pixel_tokens", given.pixel_tokens)};
 }

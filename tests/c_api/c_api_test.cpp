@@ -127,6 +127,10 @@ TEST_F(CInterface, NamesABadNormPlacementOrWish) {
   EXPECT_THAT(complaint(), HasSubstr("wanted must be a NEARLIGHT_GRADIENTS_ value"));
   c.wanted = NEARLIGHT_GRADIENTS_PARAMETERS;
   EXPECT_EQ(ask(), NEARLIGHT_OK) << nearlight_last_error();
+  c.grad_parameters.dwconv_weight = nullptr;
+  EXPECT_THAT(complaint(), HasSubstr("grad_parameters.dwconv_weight must not be null"));
+  c.grad_parameters.dwconv_bias = nullptr;
+  EXPECT_EQ(ask(), NEARLIGHT_OK) << nearlight_last_error();
   c.horizontal.padding = 6;
   EXPECT_THAT(complaint(), HasSubstr("horizontal has a padding, but its has_padding is 0"));
   c.horizontal.has_padding = 1;

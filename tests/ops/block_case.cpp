@@ -276,6 +276,11 @@ void BackwardCase::want_only(convnext::Gradients wanted) {
   poison(x_.view());
 }
 
+void BackwardCase::leave_out_filter() {
+  arguments_.grad_parameters.dwconv_weight = arguments_.grad_parameters.dwconv_bias = {};
+  poison(x_.view());
+}
+
 void BackwardCase::set_grad_y(std::size_t index, double value) {
   grad_y_values_.at(index) = value;
   grad_y_.write(grad_y_values_, channels_last());
@@ -304,7 +309,8 @@ void BackwardCase::expect_right() const {
     EXPECT_LE(relative_error(actual.x, expected_.x), error_limit(storage_)) << "grad_x";
   }
   if (arguments_.wanted == convnext::Gradients::input) return;
-  for (std::size_t p = 0; p < kParameterCount; ++p) {
+  const bool lacks_filter = arguments_.grad_parameters.dwconv_weight.rank() == 0;
+  for (std::size_t p = lacks_filter ? 2 : 0; p < kParameterCount; ++p) {
     EXPECT_LE(relative_error(actual.parameters.at(p), expected_.parameters.at(p)), error_limit(storage_))
         << kParameterNames.at(p);
   }

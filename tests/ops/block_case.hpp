@@ -88,6 +88,7 @@ class BackwardCase : public DeviceBlock {
 
   /// Leaves out the other gradients' tensors.
   void want_only(convnext::Gradients wanted);
+  void leave_out_filter();
 
   void set_grad_y(std::size_t index, double value);
   void run(const std::string& variant = {}, const Caller& caller = call_once) const;

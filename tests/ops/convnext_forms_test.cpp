@@ -43,9 +43,11 @@ BlockInputs with_mask(BlockInputs inputs, std::size_t height, std::size_t width)
 
 class Forms : public OnEveryDevice {
  protected:
-  static void expect_gradients(const BlockInputs& inputs, const Storage& storage, Gradients wanted) {
+  static void expect_gradients(const BlockInputs& inputs, const Storage& storage, Gradients wanted,
+                               bool with_filter = true) {
     BackwardCase call(device(), inputs, storage);
     call.want_only(wanted);
+    if (!with_filter) call.leave_out_filter();
     for (const std::string& variant : convnext::variants(device(), storage.branch)) {
       SCOPED_TRACE(variant);
       call.run(variant);
@@ -129,6 +131,15 @@ TEST_P(Forms, ComputesOnlyTheWantedGradients) {
     expect_gradients(random_block({1, 4, 4, 128, 512}), {}, wanted);
     expect_gradients(without_grn(random_block({1, 3, 5, 136, 64, kDilated, kCausal})), {.drop_path = false},
                      wanted);
+  }
+}
+
+TEST_P(Forms, LeavesOutTheFiltersGradientsAndThenReadsNoInput) {
+  const BlockInputs narrow = with_layer_scale(random_block({3, 9, 5, 40, 80}), 1);
+  for (const Gradients wanted : {Gradients::all, Gradients::parameters}) {
+    for (const Storage& storage : storages()) expect_gradients(narrow, storage, wanted, false);
+    expect_gradients(random_block({1, 4, 4, 128, 512}), {}, wanted, false);
+    expect_gradients(without_grn(random_block({1, 3, 5, 136, 64, kDilated, kCausal})), {}, wanted, false);
   }
 }
 

@@ -85,6 +85,19 @@ TEST_F(Wgmma, IsRightForEveryFormOfBlock) {
   }
 }
 
+TEST_F(Wgmma, LeavesOutTheFiltersGradients) {
+  for (const BlockShape& shape : {kNarrowBlock, kWideBlock}) {
+    for (const Gradients wanted : {Gradients::all, Gradients::parameters}) {
+      BackwardCase call(Device::cuda(), random_block(shape),
+                        as_saved(shape, {DType::bf16, DType::bf16, 0, false}));
+      call.want_only(wanted);
+      call.leave_out_filter();
+      kernels_for(shape, 2).run(call);
+      call.expect_right();
+    }
+  }
+}
+
 TEST_F(Wgmma, ComputesEitherGradientAlone) {
   for (const BlockShape& shape : {kNarrowBlock, kWideBlock}) {
     for (const BlockInputs& inputs : {random_block(shape), without_grn(random_block(shape))}) {

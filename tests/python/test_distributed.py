@@ -60,12 +60,13 @@ def check_ddp(device):
 
 
 class OtherForms(torch.nn.Module):
-    """A dilated filter with RMSNorm and no biases, LoRA, a mask, a causal sequence, and AdaLayerNorm."""
+    """One block of each kind that is not the standard one."""
 
     def __init__(self):
         import peft
         from test_masked_block import patches
-        from test_patch_sequences import AdaptiveBlock, Conditioned
+        from test_patch_forms import MmpretrainStyleBlock, MonaiStyleBlock
+        from test_patch_sequences import AdaptiveBlock, ChannelsLastBlock, Conditioned
 
         super().__init__()
         self.dilated = MetaStyleBlock(16)
@@ -77,11 +78,14 @@ class OtherForms(torch.nn.Module):
         self.masked = nearlight.nn.ConvNeXtV2Block(16)
         self.causal = nearlight.nn.ConvNeXtBlock1d(16, causal=True)
         self.adaptive = Conditioned(AdaptiveBlock(), 1)
+        self.foreign = torch.nn.Sequential(MmpretrainStyleBlock(tokens=False, grn=True), MonaiStyleBlock())
+        self.over_time = ChannelsLastBlock()
         self.register_buffer("visible", patches("cpu"))
 
     def forward(self, x):
-        x = self.masked(self.frozen(self.adapted(self.dilated(x))), self.visible)
-        return self.adaptive(self.causal(x.flatten(2))).unflatten(2, x.shape[2:])
+        x = self.masked(self.frozen(self.adapted(self.dilated(self.foreign(x)))), self.visible)
+        frames = self.adaptive(self.causal(x.flatten(2)))
+        return self.over_time(frames.mT).mT.unflatten(2, x.shape[2:])
 
 
 def check_other_forms(device):
@@ -94,7 +98,7 @@ def check_other_forms(device):
     wrapped = torch.nn.parallel.DistributedDataParallel(model)
     for _ in range(3):
         step(model, inputs[distributed.get_rank()], call=wrapped)
-        assert [call.ran_kernels for call in nearlight.explain(model).values()] == [True] * 6
+        assert [call.ran_kernels for call in nearlight.explain(model).values()] == [True] * 9
         found = {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
         assert_close(found, {name: sum(s[name] for s in steps) / ranks for name in found})
 

@@ -18,11 +18,12 @@ CALLS = {
 
 @pytest.fixture
 def asked(monkeypatch):
-    """For each backward call of the library, whether it had room for dx and for the parameters' gradients."""
+    """For each backward call of the library, whether it had room for dx, dWd and the other gradients."""
     seen, run = [], _library.native().convnext_backward
 
     def call(*arguments):
-        seen.append((arguments[5] is not None, arguments[6] is not None))
+        grad_x, gradients = arguments[5], arguments[6] or [None] * 3
+        seen.append(tuple(room is not None for room in (grad_x, gradients[0], gradients[2])))
         run(*arguments)
 
     monkeypatch.setattr(_library.native(), "convnext_backward", call)
@@ -31,28 +32,27 @@ def asked(monkeypatch):
 
 @pytest.mark.parametrize("way", CALLS)
 @pytest.mark.parametrize("family", ["meta_v1", "meta_v2"])
-@pytest.mark.parametrize("is_frozen", [True, False], ids=["input", "parameters"])
-def test_the_library_is_asked_for_no_more(device, asked, is_frozen, family, way):
+@pytest.mark.parametrize("trained", ["x", "filter layers", "x layers", "layers"])
+def test_the_library_is_asked_for_no_more(device, asked, trained, family, way):
     def gradients(block, call, dtype):
-        x = image((2, 16, 6, 5), device, dtype=dtype).requires_grad_(is_frozen)
-        block.to(dtype).requires_grad_(not is_frozen)
-        return dict(
-            enumerate(
-                torch.autograd.grad(call(x).square().sum(), [x] if is_frozen else [*block.parameters()])
-            )
-        )
+        x = image((2, 16, 6, 5), device, dtype=dtype).requires_grad_("x" in trained)
+        block.to(dtype).requires_grad_("layers" in trained).dwconv.requires_grad_("filter" in trained)
+        leaves = [leaf for leaf in (x, *block.parameters()) if leaf.requires_grad]
+        return dict(enumerate(torch.autograd.grad(call(x).square().sum(), leaves)))
 
     torch.compiler.reset()
     original, patched = pair(FAMILIES[family](16), device)
     results = gradients(patched, CALLS[way](patched), torch.float32)
     assert_close(results, gradients(original, original, torch.float64))
-    assert asked == [(is_frozen, not is_frozen)]
+    assert asked == [tuple(part in trained for part in ("x", "filter", "layers"))]
 
 
 @pytest.mark.parametrize("way", ["eager", "compiled"])
-def test_a_frozen_block_does_not_keep_its_input(device, way):
+@pytest.mark.parametrize("trains_layers", [False, True])
+def test_a_block_with_a_frozen_filter_does_not_keep_its_input(device, trains_layers, way):
     torch.compiler.reset()
-    _, patched = pair(FAMILIES["meta_v2"](16).requires_grad_(False), device)
+    _, patched = pair(FAMILIES["meta_v2"](16).requires_grad_(trains_layers), device)
+    patched.dwconv.requires_grad_(False)
     leaf = image((2, 16, 6, 5), device).requires_grad_()
     x = leaf * 2
     memory, y = weakref.ref(x.untyped_storage()), CALLS[way](patched)(x)
@@ -73,6 +73,19 @@ def test_the_gradient_of_a_frozen_block_can_be_differentiated(device, norm, way)
     original, patched = pair(block.requires_grad_(False), device)
     results = penalty(CALLS[way](patched), torch.float32)
     assert_close(results, penalty(original.double(), torch.float64), 1e-4)
+
+
+@pytest.mark.parametrize("trains_x", [False, True])
+def test_second_derivatives_behind_a_frozen_filter(device, trains_x):
+    def penalty(block, dtype):
+        x = image((2, 16, 6, 5), device, dtype=dtype).requires_grad_(trains_x)
+        block.to(dtype).dwconv.requires_grad_(False)
+        leaves = [leaf for leaf in (x, *block.parameters()) if leaf.requires_grad]
+        slopes = torch.autograd.grad(block(block(x)).sin().sum(), leaves, create_graph=True)
+        return dict(enumerate(torch.autograd.grad(sum(slope.square().sum() for slope in slopes), leaves)))
+
+    original, patched = pair(FAMILIES["meta_v2"](16), device)
+    assert_close(penalty(patched, torch.float32), penalty(original, torch.float64), 1e-4)
 
 
 def test_batched_gradients_of_a_frozen_block(device):

@@ -24,6 +24,15 @@ PARAMETERS = (
     "layer_scale",
 )
 _GRN_WEIGHT, _EXPAND_WEIGHT = PARAMETERS.index("grn_weight"), PARAMETERS.index("expand_weight")
+FILTER_PARAMETERS = 2  # they come first
+# For each wish: whether it has the gradient of x, and from which parameter on it has theirs.
+_GRADIENTS = {
+    "all": (True, 0),
+    "all but filter": (True, FILTER_PARAMETERS),
+    "parameters": (False, 0),
+    "parameters but filter": (False, FILTER_PARAMETERS),
+    "input": (True, len(PARAMETERS)),
+}
 _ALIGNMENT = 16  # of an image, in bytes
 
 Tensors = Sequence[torch.Tensor | None]
@@ -126,19 +135,17 @@ def forward_results(x: torch.Tensor, parameters: Tensors, settings: Settings, *,
 
 
 def backward_results(x: torch.Tensor, parameters: Tensors, wanted: str) -> list[Any]:
-    """Room for the gradients that are `wanted`: "all", or those of the "input" or the "parameters" alone.
+    """Room for the gradients that are `wanted`.
 
     The parameters are row-major. A gradient has their strides on axes of size 1 too, which DDP compares.
     """
-    if wanted not in ("all", "input", "parameters"):
-        raise ValueError(f"convnext: wanted must be 'all', 'input' or 'parameters', but is {wanted!r}")
-    allocate = allocator(x)
-    grad_x = None if wanted == "parameters" else _empty_image(allocate, x)
-    if wanted == "input":
-        return [grad_x, *[None] * len(parameters)]
+    if wanted not in _GRADIENTS:
+        raise ValueError(f"convnext: wanted must be one of {list(_GRADIENTS)}, but is {wanted!r}")
+    allocate, (has_x, first) = allocator(x), _GRADIENTS[wanted]
     return [
-        grad_x,
-        *[None if p is None else allocate(tuple(p.shape), p.stride(), p.dtype) for p in parameters],
+        _empty_image(allocate, x) if has_x else None,
+        *[None] * first,
+        *[None if p is None else allocate(tuple(p.shape), p.stride(), p.dtype) for p in parameters[first:]],
     ]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nearlight._block import calls, masks
-from nearlight._block.calls import PARAMETERS, Settings, Tensors
+from nearlight._block.calls import FILTER_PARAMETERS, PARAMETERS, Settings, Tensors
 from nearlight._block.modes import has_dispatch_mode, without_modes
 from nearlight._block.registration import define, plain_apply
 from nearlight._memory import allocator
@@ -136,7 +136,9 @@ def _input_gradients(ctx: Any, grad_y: torch.Tensor, needed: Sequence[bool], *, 
         return _plain_gradients(ctx, grad_y, tensors, needed, in_mode=in_mode)
     x, parameters, scale = tensors[0], tensors[1 : _INPUT_COUNT - 1], tensors[_INPUT_COUNT - 1]
     wanted = ("all" if needed[0] else "parameters") if any(needed[1:]) else "input"
-    if wanted == "input":  # the kernels then read only x's layout, so the compiler need not keep it
+    if not any(needed[1 : 1 + FILTER_PARAMETERS]):
+        wanted = wanted if wanted == "input" else f"{wanted} but filter"
+        # The kernels then read only x's layout, so the compiler need not keep it.
         x = grad_y = _in_format(grad_y, ctx.x_format)
     if direct and torch._C._has_storage(grad_y) and not is_watched():
         gradients = calls.backward(grad_y, x, parameters, scale, saved, ctx.settings, wanted)
@@ -162,7 +164,7 @@ def _split(arguments: Sequence[Any]) -> tuple[torch.Tensor, Tensors, torch.Tenso
 
 def without_gaps(results: Sequence[Any]) -> tuple[torch.Tensor, ...]:
     """An operator cannot return None, so an empty tensor stands for it."""
-    allocate = allocator(results[1] if results[0] is None else results[0])
+    allocate = allocator(next(result for result in results if result is not None))
     return tuple([allocate((0,), (1,), torch.float32) if r is None else r for r in results])
 
 
@@ -256,7 +258,7 @@ class ConvNeXtBlock(torch.autograd.Function):
         return (None, *_input_gradients(ctx, grad_y, ctx.needs_input_grad[1:], direct=True))
 
 
-class FrozenConvNeXtBlock(torch.autograd.Function):
+class FrozenFilterConvNeXtBlock(torch.autograd.Function):
     """Does not keep x. Double backward reaches it through a second result: x less its own value."""
 
     @staticmethod
@@ -267,13 +269,15 @@ class FrozenConvNeXtBlock(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_y: torch.Tensor | None, grad_x: torch.Tensor | None) -> Any:
+        gradients: list[Any] = [None] * _INPUT_COUNT
         if grad_y is not None:
-            through_y = _input_gradients(ctx, grad_y, ctx.needs_input_grad[1:], direct=True)[0]
-            grad_x = through_y if grad_x is None else grad_x + through_y
-        return None, grad_x, *[None] * (_INPUT_COUNT - 1)
+            gradients = _input_gradients(ctx, grad_y, ctx.needs_input_grad[1:], direct=True)
+        if grad_x is not None:
+            gradients[0] = grad_x if gradients[0] is None else grad_x + gradients[0]
+        return None, *gradients
 
 
-_apply_block, _apply_frozen_block = plain_apply(ConvNeXtBlock), plain_apply(FrozenConvNeXtBlock)
+_apply_block, _apply_frozen_filter = plain_apply(ConvNeXtBlock), plain_apply(FrozenFilterConvNeXtBlock)
 
 
 def _dense(x: torch.Tensor) -> torch.Tensor:
@@ -288,11 +292,15 @@ def exported_block(
     return torch.ops.nearlight.convnext_exported(_dense(x), *parameters, scale, *named)
 
 
+def _any_requires_grad(tensors: Tensors) -> bool:
+    return any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
 def block(x: torch.Tensor, parameters: Tensors, scale: torch.Tensor | None, settings: Settings) -> Any:
     """The block's output, recorded by autograd if need be."""
     records = torch.is_grad_enabled()
-    is_frozen = not (records and any(p is not None and p.requires_grad for p in (*parameters, scale)))
-    trains = records and (x.requires_grad or not is_frozen)
+    trains_filter = records and _any_requires_grad(parameters[:FILTER_PARAMETERS])
+    trains = trains_filter or (records and _any_requires_grad((x, *parameters, scale)))
     # A copy of x is made out here, so that the backward pass needs no second one.
     if torch.compiler.is_compiling() or (not trains and is_watched()):
         if trains:
@@ -300,6 +308,6 @@ def block(x: torch.Tensor, parameters: Tensors, scale: torch.Tensor | None, sett
         return torch.ops.nearlight.convnext_inference(_dense(x), *parameters, scale, *settings)
     if not trains:
         return calls.forward(x, parameters, scale, settings, save=False)[0]
-    if is_frozen:
-        return _apply_frozen_block(settings, calls.readable(x), *parameters, scale)[0]
+    if not trains_filter:
+        return _apply_frozen_filter(settings, calls.readable(x), *parameters, scale)[0]
     return _apply_block(settings, calls.readable(x), *parameters, scale)

@@ -102,6 +102,7 @@ BackwardScratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& pr
     return Parts{carver.take<float>(count * size), count};
   };
   const auto if_wanted = [&](int count) { return problem.wants_parameters() ? count : 0; };
+  const int filter_parts = problem.wants_filter() ? plan.depthwise_workers : 0;
   const int norm_parts = ceil_div(shape.hidden, kFinishRows);
   const int expand_parts = if_wanted(fused ? plan.expand_split.splits() : 1);
   const BackwardPlan::Rows last_s_rows = plan.s_rows(shape, shape.batch - 1);
@@ -116,8 +117,8 @@ BackwardScratch carve_scratch(WorkspaceCarver& carver, const BackwardProblem& pr
           .response = carver.take<float>(shape.batch * k),
           .activation_factor = carver.take<float>(shape.batch * k),
           .s_parts = carver.take<float>(k * (last_s_rows.first + last_s_rows.count)),
-          .dwconv_weight = parts(if_wanted(plan.depthwise_workers), c * shape.filter.taps()),
-          .dwconv_bias = parts(if_wanted(plan.depthwise_workers), c),
+          .dwconv_weight = parts(filter_parts, c * shape.filter.taps()),
+          .dwconv_bias = parts(filter_parts, c),
           .norm_weight = parts(norm_parts, c),
           .norm_bias = parts(norm_parts, c),
           .expand_weight = parts(expand_parts, k * c),

@@ -94,7 +94,7 @@ BackwardPlan plan_backward(const Shape& shape, const DeviceProperties& device,
 
 /// Whether one kernel computes both dx and dWd. If not, each has its own, which takes any filter.
 inline bool fuses_depthwise(const BackwardProblem& problem) {
-  return problem.shape.has_standard_filter() && problem.wanted == Gradients::all;
+  return problem.shape.has_standard_filter() && problem.wants_all();
 }
 
 /// The plan for the shape, with workers that suit the problem's depthwise kernel.

@@ -195,9 +195,14 @@ struct BackwardProblem {
   Image grad_x{};
   ParameterPointers<float> grad{};
   Gradients wanted = Gradients::all;  // the others' pointers are null
+  bool skips_filter = false;          // among the parameters
 
   [[nodiscard]] NEARLIGHT_HOST_DEVICE bool wants_input() const { return wanted != Gradients::parameters; }
   [[nodiscard]] NEARLIGHT_HOST_DEVICE bool wants_parameters() const { return wanted != Gradients::input; }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE bool wants_filter() const {
+    return wants_parameters() && !skips_filter;
+  }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE bool wants_all() const { return wants_input() && wants_filter(); }
 
   [[nodiscard]] NEARLIGHT_HOST_DEVICE float norm_bias(int c) const {
     if (parameters.norm_bias != nullptr) return parameters.norm_bias[c];

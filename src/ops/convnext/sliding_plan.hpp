@@ -124,7 +124,7 @@ struct SlidingGradient {
 
   /// The warps of a block that compute dx, and as many dWd.
   NEARLIGHT_HOST_DEVICE static int warps_per_role(const BackwardProblem& problem) {
-    return problem.wanted == Gradients::all ? kStripGradientWarps / 2 : kStripGradientWarps;
+    return problem.wants_all() ? kStripGradientWarps / 2 : kStripGradientWarps;
   }
 
   static SlidingGradient plan(const BackwardProblem& problem, const DeviceProperties& device) {

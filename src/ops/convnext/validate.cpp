@@ -36,11 +36,13 @@ float* check_with(const ArgumentChecker& check, std::string_view name,
   return tensor ? check.floats(name, *tensor, shape) : nullptr;
 }
 
+bool is_left_empty(const TensorView& tensor) { return tensor.rank() == 0 && tensor.data == nullptr; }
+
 // `model` says which of the optional ones must be there.
 template <class Float>
 ParameterPointers<Float> check_parameters(const ArgumentChecker& check, std::string_view group,
                                           const Parameters& given, const Parameters& model,
-                                          const Shape& shape) {
+                                          const Shape& shape, bool skips_filter = false) {
   std::array<char, 64> buffer{};
   char* const dot = std::ranges::copy(group, buffer.data()).out;
   *dot = '.';
@@ -50,9 +52,10 @@ ParameterPointers<Float> check_parameters(const ArgumentChecker& check, std::str
   const int c = shape.channels;
   const int k = shape.hidden;
   return {
-      .dwconv_weight = check.floats(full("dwconv_weight"), given.dwconv_weight,
-                                    {c, 1, shape.filter.rows.taps, shape.filter.columns.taps}),
-      .dwconv_bias = check.floats(full("dwconv_bias"), given.dwconv_bias, {c}),
+      .dwconv_weight = skips_filter ? nullptr
+                                    : check.floats(full("dwconv_weight"), given.dwconv_weight,
+                                                   {c, 1, shape.filter.rows.taps, shape.filter.columns.taps}),
+      .dwconv_bias = skips_filter ? nullptr : check.floats(full("dwconv_bias"), given.dwconv_bias, {c}),
       .norm_weight = check.floats(full("norm_weight"), given.norm_weight, {c}),
       .norm_bias = check.floats(full("norm_bias"), given.norm_bias, {c}),
       .expand_weight = check.floats(full("expand_weight"), given.expand_weight, {k, c}),
@@ -72,9 +75,7 @@ float* check_global_norm(const ArgumentChecker& check, const Saved& saved, const
                     parameters.grn_weight);
 }
 
-bool lacks_expanded(const Saved& saved) {
-  return saved.expanded.rank() == 0 && saved.expanded.data == nullptr;
-}
+bool lacks_expanded(const Saved& saved) { return is_left_empty(saved.expanded); }
 
 void* check_saved_expanded(const ArgumentChecker& check, const Saved& saved, DType branch,
                            const Shape& shape) {
@@ -266,11 +267,13 @@ BackwardProblem check_backward(const ArgumentChecker& check, const BackwardArgum
       .parameters = check_parameters<const float>(check, "parameters", arguments.parameters,
                                                   arguments.parameters, shape),
       .wanted = arguments.wanted,
+      .skips_filter = is_left_empty(arguments.grad_parameters.dwconv_weight) &&
+                      is_left_empty(arguments.grad_parameters.dwconv_bias),
   };
   if (problem.wants_input()) problem.grad_x = check_image(check, "grad_x", arguments.grad_x, residual, shape);
   if (problem.wants_parameters()) {
     problem.grad = check_parameters<float>(check, "grad_parameters", arguments.grad_parameters,
-                                           arguments.parameters, shape);
+                                           arguments.parameters, shape, problem.skips_filter);
   }
   return problem;
 }

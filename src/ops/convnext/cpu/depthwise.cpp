@@ -202,8 +202,9 @@ NEARLIGHT_VECTORISED void run_patch(const BackwardProblem& problem, const Depthw
   for (std::int64_t h = 0; h < patch.rows.count; ++h) {
     const std::int64_t row = patch.rows.at(h);
     Source(problem.grad_y, shape).load_row(patch, row, patch.columns, tile.result[h]);
-    if (problem.wants_parameters()) {
+    if (problem.wants_parameters())
       add_row(tile.result[h], width, scale, sums + kSumOfBranch * shape.channels);
+    if (problem.wants_filter()) {
       // With some paddings, the patch's own pixels are not among those that it reads.
       du.load_row(patch, row, patch.columns, tile.x[h]);
       add_row(tile.x[h], width, 1, sums + kSumOfDu * shape.channels);
@@ -214,7 +215,7 @@ NEARLIGHT_VECTORISED void run_patch(const BackwardProblem& problem, const Depthw
       Source(problem.grad_x, shape).store_row(patch, row, tile.result[h]);
     }
   }
-  if (problem.wants_parameters()) correlate(tile, patch, shape, sums);
+  if (problem.wants_filter()) correlate(tile, patch, shape, sums);
 }
 
 NEARLIGHT_VECTORISED void run_patch(const ForwardProblem& problem, const DepthwiseJob& job,

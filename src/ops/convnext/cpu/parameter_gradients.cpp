@@ -28,9 +28,6 @@ void finish_channel(const BackwardProblem& problem, const Plan& plan, const Scra
     return static_cast<float>(sum_parts(scratch.depthwise_sums + sum * channels + c, plan.depthwise.groups,
                                         depthwise_sums(problem.shape) * channels));
   };
-  const int taps = problem.shape.filter.taps();
-  for (int tap = 0; tap < taps; ++tap) problem.grad.dwconv_weight[c * taps + tap] = total(kFirstTapSum + tap);
-  problem.grad.dwconv_bias[c] = total(kSumOfDu);
   problem.grad.project_bias[c] = total(kSumOfBranch);
   const auto norm_total = [&](int sum) {
     return static_cast<float>(
@@ -38,6 +35,10 @@ void finish_channel(const BackwardProblem& problem, const Plan& plan, const Scra
   };
   problem.grad.norm_weight[c] = norm_total(0);
   problem.grad.norm_bias[c] = norm_total(1);
+  if (!problem.wants_filter()) return;
+  const int taps = problem.shape.filter.taps();
+  for (int tap = 0; tap < taps; ++tap) problem.grad.dwconv_weight[c * taps + tap] = total(kFirstTapSum + tap);
+  problem.grad.dwconv_bias[c] = total(kSumOfDu);
 }
 
 // A row of dW2. With a layer scale, dλ = Σ_k W2·dW2 + b2·db2, and then dW2 and db2 get their factor λ.

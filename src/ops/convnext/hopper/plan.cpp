@@ -28,7 +28,7 @@ bool has_served_shape(const BackwardProblem& problem) {
   const bool reads_planes =
       problem.grad_y.layout == Layout::nchw || problem.normalized.layout == Layout::nchw;
   return problem.dtype == DType::f32 && shape.channels == kChannels && shape.hidden == kHidden &&
-         shape.has_standard_filter() && problem.norm == Norm::layer && problem.wanted == Gradients::all &&
+         shape.has_standard_filter() && problem.norm == Norm::layer && problem.wants_all() &&
          (!reads_planes || shape.sample_tokens() % 4 == 0);
 }
 

@@ -54,13 +54,13 @@ std::string tiles_of(const BackwardPlan& plan) {
 
 void launch_last_steps(const BackwardCall& call, StreamView stream) {
   const BackwardProblem& problem = call.problem;
-  if (call.plan.sliding.workers > 0) {
+  if (call.plan.sliding.workers > 0 && (problem.wants_input() || problem.wants_filter())) {
     launch_sliding_gradient(call, stream);
   } else if (fuses_depthwise(problem)) {
     launch_depthwise_gradient(call, stream);
   } else {
     if (problem.wants_input()) launch_filter_image(call, stream);
-    if (problem.wants_parameters()) launch_filter_gradient(call, stream);
+    if (problem.wants_filter()) launch_filter_gradient(call, stream);
   }
   if (!problem.wants_parameters()) return;
   launch_finish(call, stream);

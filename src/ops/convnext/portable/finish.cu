@@ -136,6 +136,7 @@ void launch_finish(const BackwardCall& call, StreamView stream) {
     return ColumnSum{parts.values, parts.count, size, result, scratch.gain};
   };
   const int grn_width = grad.has_grn() ? k : 0;
+  const int filters = call.problem.wants_filter() ? c : 0;
   const ColumnSums sums{{
       sum_of(scratch.expand_bias, k, grad.expand_bias),
       sum_of(scratch.grn_weight, grn_width, grad.grn_weight),
@@ -146,12 +147,14 @@ void launch_finish(const BackwardCall& call, StreamView stream) {
        .factor = nullptr,
        .row_weights = grad.project_bias,
        .row_scales = call.problem.parameters.layer_scale},
-      sum_of(scratch.dwconv_weight, c * call.problem.shape.filter.taps(), grad.dwconv_weight),
-      sum_of(scratch.dwconv_bias, c, grad.dwconv_bias),
+      sum_of(scratch.dwconv_weight, filters * call.problem.shape.filter.taps(), grad.dwconv_weight),
+      sum_of(scratch.dwconv_bias, filters, grad.dwconv_bias),
   }};
   int blocks = 2 * blocks_per_weight(call.problem.shape);
   for (const ColumnSum& sum : sums.list) blocks += sum.blocks();
-  launch<finish>({"finish", stream, blocks, kThreads}, call, sums);
+  // Without the depthwise sums no block would wait, and there may be no depthwise kernel to lean on.
+  launch<finish>({"finish", stream, blocks, kThreads, 0, filters > 0 ? Start::early : Start::after_previous},
+                 call, sums);
 }
 
 }  // namespace nearlight::convnext::gpu

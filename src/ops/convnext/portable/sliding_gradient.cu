@@ -271,12 +271,12 @@ __global__ void __launch_bounds__(kThreads, kResidentStripWarps / kStripGradient
   const int worker = block_index() / strip_warps(problem.shape);
   const Share share{block_index() % strip_warps(problem.shape) * kStripChannels,
                     worker * per_role + (warp & (per_role - 1)), call.plan.sliding.workers * per_role};
-  if (problem.wants_parameters() && warp < per_role) {
+  if (problem.wants_filter() && warp < per_role) {
     filter_gradient<Masked>(call, share, warps[warp]);
   } else {
     input_gradient<Masked>(call, share, warps[warp]);
   }
-  if (problem.wants_parameters()) store_parts<T, Residual>(call, worker, share.first_channel, warps);
+  if (problem.wants_filter()) store_parts<T, Residual>(call, worker, share.first_channel, warps);
 }
 
 }  // namespace sliding_gradient_kernel
