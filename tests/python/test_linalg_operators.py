@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from nearlight import linalg
 
-ANYWHERE = {
+FUNCTIONS = {
     "matmul": lambda a: (
         linalg.matmul(a, a, op_a="adjoint", alpha=2.5),
         linalg.matmul(a, a.flatten()[:2]),
@@ -23,8 +23,6 @@ ANYWHERE = {
     "qr": linalg.qr,
     "svd": linalg.svd,
     "svdvals": lambda a: linalg.svdvals(a, return_status=True),
-}
-ON_THE_CPU = {
     "cholesky": lambda a: (linalg.cholesky(a.mH @ a), linalg.cholesky(a.mH @ a, upper=True)),
     "eigh": lambda a: (*linalg.eigh(a @ a.mH, "U"), linalg.eigvalsh(a.mH @ a)),
     "polar": linalg.polar,
@@ -34,8 +32,7 @@ ON_THE_CPU = {
         linalg.solve_triangular(a[..., 1:, :], a, upper=True, left=False),
     ),
 }
-CASES = [(name, "cpu") for name in ANYWHERE | ON_THE_CPU] + [(name, "cuda") for name in ANYWHERE]
-every_function = pytest.mark.parametrize(("name", "device"), CASES, indirect=["device"])
+every_function = pytest.mark.parametrize("name", FUNCTIONS)
 
 needs_the_tag = pytest.mark.skipif(
     not hasattr(torch.Tag, "cudagraph_unsafe"), reason="this compiler breaks its graph at each call"
@@ -67,7 +64,7 @@ def compiled(function, **options):
 @every_function
 def test_compile(name, device):
     function, a = (
-        (ANYWHERE | ON_THE_CPU)[name],
+        FUNCTIONS[name],
         batch(device, "float64" if "square" in name else "complex128"),
     )
     torch.testing.assert_close(with_gradient(compiled(function), a), with_gradient(function, a))
@@ -75,7 +72,7 @@ def test_compile(name, device):
 
 @every_function
 def test_vmap_and_grad(name, device):
-    function, a = (ANYWHERE | ON_THE_CPU)[name], batch(device, shape=(2, 3, 5, 2))
+    function, a = FUNCTIONS[name], batch(device, shape=(2, 3, 5, 2))
     results, gradients = zip(*(with_gradient(function, each) for each in a.unbind(2)), strict=True)
     expected = tuple(map(torch.stack, zip(*results, strict=True))), torch.stack(gradients, 2)
     torch.testing.assert_close(with_gradient(torch.vmap(function, 2), a), expected)
@@ -85,7 +82,7 @@ def test_vmap_and_grad(name, device):
 
 @every_function
 def test_a_dispatch_mode_sees_complex_gradients_through(name, device):
-    function, a = (ANYWHERE | ON_THE_CPU)[name], batch(device)
+    function, a = FUNCTIONS[name], batch(device)
     with FlopCounterMode(display=False):
         found = with_gradient(function, a)
     torch.testing.assert_close(found, with_gradient(function, a))
@@ -97,7 +94,7 @@ def test_a_backward_pass_is_one_operator_that_no_cuda_graph_captures(name):
     """Inductor gets the strides of a complex QR's formula wrong, and is slow to compile an SVD's."""
 
     def backward(a):
-        results = ANYWHERE[name](a)
+        results = FUNCTIONS[name](a)
         return torch.autograd.grad(results, a, results)
 
     nodes = make_fx(backward)(batch().requires_grad_()).graph.nodes

@@ -74,6 +74,9 @@ def _define(
     # A CUDA graph cannot capture the factorization of a large matrix. Older PyTorch lacks the tag.
     if name != "matmul" and hasattr(torch.Tag, "cudagraph_unsafe"):
         tags.append(torch.Tag.cudagraph_unsafe)
+    # Any strides will do. Inductor would copy a tensor that it has padded, and cannot if that is complex.
+    if hasattr(torch.Tag, "flexible_layout"):
+        tags.append(torch.Tag.flexible_layout)
     _library.define(f"{full_name}({inputs}) -> {returns}", tags=tags)
     for back_end in ("CPU", "CUDA"):
         _library.impl(full_name, kernel, back_end)
