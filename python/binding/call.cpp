@@ -7,6 +7,7 @@
 #include "nearlight/error.hpp"
 #include "nearlight/runtime.hpp"
 #include "nearlight/version.hpp"
+#include "runtime/scratch.hpp"
 
 namespace nearlight::binding {
 namespace {
@@ -39,6 +40,11 @@ struct Loans {
       std::erase_if(static_cast<Loans*>(owner)->lent,
                     [&](const Array& array) { return array.view.data == memory; });
   }
+
+  static void empty_cache(void* owner) {
+    if (const nb::gil_scoped_acquire locked; locked)
+      static_cast<Loans*>(owner)->leader.kind->python.attr("empty_cache")();
+  }
 };
 
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
@@ -67,16 +73,18 @@ void run(const Array& leader, const std::function<void(StreamView)>& work) {
   const Device device = leader.view.device;
   const StreamView stream = leader.stream();
   Loans loans{leader};
+  Lender lender{};
   nearlight_options options{};
   options.struct_size = sizeof(options);
   if (!device.is_cuda()) {
     if (kind.is_torch) options.cpu_threads = nb::cast<int>(kind.python.attr("cpu_threads")());
   } else if (!kind.has_own_stream && !kind.is_foreign) {
-    options.allocator = {Loans::allocate, Loans::release, &loans};
+    lender = {Loans::allocate, Loans::release, &loans, Loans::empty_cache};
   }
 
   const Unlocked unlocked;
   const c_api::Call settings("call", &options);
+  const LenderScope lending(lender);
   const ArgumentNameScope names(kNamesInPython);
   work(stream);
   // A library that is known only through DLPack cannot be told that its memory is still in use.

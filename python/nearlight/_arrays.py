@@ -70,6 +70,9 @@ class Kind:
     def mark_written(self, array: Any) -> None:
         """Tells the library that the array's values have changed."""
 
+    def empty_cache(self) -> None:
+        """Gives the driver the memory that the library holds idle on the current GPU."""
+
 
 @functools.cache
 def dtype_name(dtype: Any) -> str:
@@ -173,6 +176,10 @@ class _Torch(Kind):
         if not array.is_inference():
             self._torch.autograd.graph.increment_version(array)
 
+    def empty_cache(self) -> None:
+        if not self._torch.cuda.is_current_stream_capturing():
+            self._torch.cuda.empty_cache()
+
 
 class _NumPy(Kind):
     name = "numpy.ndarray"
@@ -226,6 +233,11 @@ class _CuPy(_NumPy):
         size = array.itemsize
         steps = tuple([stride * size for stride in strides])
         return sys.modules["cupy"].ndarray(shape, array.dtype, array.data + offset * size, steps)
+
+    def empty_cache(self) -> None:
+        cupy = sys.modules["cupy"]
+        if not cupy.cuda.get_current_stream().is_capturing():
+            cupy.get_default_memory_pool().free_all_blocks()
 
 
 class _Owned(Kind):

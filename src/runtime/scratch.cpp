@@ -16,6 +16,10 @@ LenderScope::LenderScope(const Lender& lender) : outer_(std::exchange(current_le
 
 LenderScope::~LenderScope() { current_lender = outer_; }
 
+void empty_lenders_cache() {
+  if (current_lender.empty_cache != nullptr) current_lender.empty_cache(current_lender.owner);
+}
+
 Scratch::Scratch(Device device, std::size_t bytes, StreamView stream) {
   const Lender lender = current_lender;
   if (lender.allocate == nullptr || !device.is_cuda() || bytes == 0) {

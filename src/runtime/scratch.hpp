@@ -13,6 +13,7 @@ struct Lender {
   void* (*allocate)(void* owner, std::size_t bytes) = nullptr;
   void (*release)(void* owner, void* memory) = nullptr;
   void* owner = nullptr;
+  void (*empty_cache)(void* owner) = nullptr;  ///< gives the driver what it holds idle; only Python's has it
 };
 
 /// While it lives, the thread's scratch memory on a GPU comes from the lender, if that can allocate.
@@ -26,6 +27,9 @@ class LenderScope {
  private:
   Lender outer_;
 };
+
+/// For a vendor's library, which takes its memory from the driver. It does nothing without such a lender.
+void empty_lenders_cache();
 
 /// For work in the order of the call's stream. It comes from the lender, or else from the pool.
 class Scratch {

@@ -146,6 +146,20 @@ def test_scratch_memory_comes_from_pytorchs_cache(gpu):
         torch.testing.assert_close(s, torch.linalg.svdvals(a), atol=2e-2, rtol=0)
 
 
+@pytest.mark.whole_gpu
+@pytest.mark.parametrize("product", ["torch.mul(*linalg.eigvalsh(a))", "linalg.matmul(a, a)[0].diagonal()"])
+def test_a_first_call_of_a_vendors_library_beside_a_full_cache(gpu, product):
+    run_alone(f"""
+import torch
+from nearlight import linalg
+a = torch.diag(torch.arange(520.0)).repeat(2, 1, 1).cuda()
+linalg.svdvals(a[:, :2, :2])
+cache = torch.empty(torch.cuda.mem_get_info()[0] - (24 << 20), dtype=torch.uint8, device="cuda")
+del cache
+torch.testing.assert_close({product}.cpu(), torch.arange(520.0).square(), atol=1, rtol=1e-5)
+""")
+
+
 def test_an_empty_view_has_a_null_pointer(gpu):
     assert runtime.zeros((4, 3))[2:2].__cuda_array_interface__["data"] == (0, False)
 
