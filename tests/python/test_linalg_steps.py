@@ -303,12 +303,15 @@ def test_combine_copies_exactly_and_follows_conjugated_views(device):
 def test_the_gradients_of_combine(device):
     def sums(source, row, column):
         terms = [Term(source.permute(1, 2, 0), 0, 1j, row, column), Term(source, 1, conjugate=True)]
-        return tuple(linalg.combine([*terms, Term(source, 1, 2, row=column)], [(12, 2), (2, 12)]))
+        terms += [Term(source, 1, 2, row=column), Term(source.detach() * 0 + 1j, 2, 1 - 2j, None, row, True)]
+        terms += [Term(source, 3, 1 + 2j, column, conjugate=True)]
+        return tuple(linalg.combine(terms, [(12, 2), (2, 12), (2, 12), (2, 12)]))
 
     given = gaussian((2, 3, 4), "complex128"), gaussian((12,)), gaussian((2,))
     leaves = [torch.tensor(x, device=device, requires_grad=True) for x in given]
     torch.testing.assert_close(sums(*leaves), sums(*(leaf.detach() for leaf in leaves)))
     assert gradcheck(sums, leaves, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(sums, leaves, fast_mode=True)
 
 
 A = np.ones((2, 3))

@@ -118,15 +118,17 @@ def _hidden_pairs(w: Tensor, grad_w: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def limits(w: Tensor, x: Tensor, grad_w: Tensor | None) -> Limits:
+def limits(w: Tensor, x: Tensor, grad_w: Tensor | None, is_padding: Tensor | None) -> Limits:
     """Of (X − Xᴴ)ᵢⱼ / (wⱼ − wᵢ)."""
     eps, largest = torch.finfo(w.dtype).eps, _peak(w).unsqueeze(-1)
-    rounding = _MARGIN * w.shape[-1] ** 0.5 * eps
+    is_padding = torch.zeros_like(w, dtype=torch.bool) if is_padding is None else is_padding
+    may_tie = is_padding.unsqueeze(-2) == is_padding.unsqueeze(-1)
+    rounding = _MARGIN * (~is_padding).sum(-1)[..., None, None].to(w.dtype).sqrt() * eps
     gap, skew, sizes = w.unsqueeze(-2) - w.unsqueeze(-1), x - x.mH, _column_norms(x)
     in_v = _pair_sums(sizes)
     in_w = torch.zeros_like(in_v) if grad_w is None else _pair_sums(_local_peaks(grad_w))
     # Between these, the quotient would lose half the digits.
-    near = (gap.abs() <= eps**0.5 * largest) & (gap.abs() * in_w <= eps**0.5 * in_v)
+    near = may_tie & (gap.abs() <= eps**0.5 * largest) & (gap.abs() * in_w <= eps**0.5 * in_v)
     is_tied = near & (gap.abs() <= rounding * largest)
     # A loss at its minimum has slopes that are nothing but rounding error, and so prove nothing.
     unit = largest.clamp(min=1)
@@ -136,7 +138,7 @@ def limits(w: Tensor, x: Tensor, grad_w: Tensor | None) -> Limits:
     if grad_w is not None:
         values, has_no_line = _fit(w, x, grad_w, sizes, near)
         is_open = (_pair_sums(has_no_line.int()) > 0) & ((x + x.mH).abs() > eps**0.5 * in_v) & ~is_noise
-        is_hidden = (gap == 0) & (in_v == 0) & _hidden_pairs(w, grad_w)
+        is_hidden = may_tie & (gap == 0) & (in_v == 0) & _hidden_pairs(w, grad_w)
     uses_basis = (is_tied & ~is_noise & (skew.abs() > _EVIDENT * in_v)).any(-1) | (sizes == 0)
     is_multiplet = is_tied & (_pair_sums(uses_basis.int()) == 0)
     agrees = (skew - values * gap).abs() <= 8 * eps * in_v

@@ -1,6 +1,6 @@
 """The formulas of the gradients, in PyTorch's operations, so that each can itself be differentiated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -47,22 +47,39 @@ def as_sides(method: str, a: Tensor, b: Tensor, form: Form) -> tuple[Tensor, int
 
 def _is_set_aside(result: Tensor, grad: Tensor) -> Tensor:
     """The matrices that failed and that the loss ignores. Their NaNs must not reach what they share."""
-    return (result.isnan() & (grad == 0)).all((-2, -1), keepdim=True)
+    return result.isnan().any((-2, -1), keepdim=True) & (grad == 0).all((-2, -1), keepdim=True)
+
+
+def adjoint_form(method: str, form: Form) -> Form:
+    upper, left, unitriangular = form
+    return method == "solve_triangular" and not upper, left, unitriangular
+
+
+def from_adjoint_solution(
+    method: str, form: Form, x: Tensor, grad: Tensor, grad_b: Tensor
+) -> tuple[Tensor, Tensor]:
+    upper, left, unitriangular = form
+    with torch.autocast(x.device.type, enabled=False):
+        grad_a = -(grad_b @ x.mH if left else x.mH @ grad_b)
+    if method == "solve_triangular":
+        grad_a = grad_a.triu(int(unitriangular)) if upper else grad_a.tril(-int(unitriangular))
+    is_set_aside = _is_set_aside(x, grad)
+    return torch.where(is_set_aside, 0, grad_a), torch.where(is_set_aside, 0, grad_b)
 
 
 def solution_gradients(
     solve: Callable[..., Sequence[Tensor]], method: str, form: Form, saved: Sequence[Tensor], grad: Tensor
 ) -> tuple[Tensor, Tensor]:
     """For a and b, with x's batch axes. `saved` is a and x."""
-    (upper, left, unitriangular), (a, x) = form, saved
-    is_triangular = method == "solve_triangular"
-    with torch.autocast(x.device.type, enabled=False):
-        grad_b = solve(method, a.mH, grad, (is_triangular and not upper, left, unitriangular))[0]
-        grad_a = -(grad_b @ x.mH if left else x.mH @ grad_b)
-    if is_triangular:
-        grad_a = grad_a.triu(int(unitriangular)) if upper else grad_a.tril(-int(unitriangular))
-    is_set_aside = _is_set_aside(x, grad)
-    return torch.where(is_set_aside, 0, grad_a), torch.where(is_set_aside, 0, grad_b)
+    a, x = saved
+    return from_adjoint_solution(
+        method, form, x, grad, solve(method, a.mH, grad, adjoint_form(method, form))[0]
+    )
+
+
+def _is_padding(factor: Tensor, shapes: Tensor) -> Tensor:
+    """Along its last axis, which counts values."""
+    return torch.arange(factor.shape[-1], device=factor.device) >= shapes.amin(-1, keepdim=True)
 
 
 def _diagonal_part(matrix: Tensor) -> Tensor:
@@ -101,9 +118,13 @@ def _qr_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> T
     return torch.cat([grad_square, q @ grad_rest], dim=-1)
 
 
-def _cholesky_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Tensor:
+def _cholesky_gradient(
+    factors: Sequence[Tensor], grads: Sequence[Tensor | None], shapes: Tensor | None = None
+) -> Tensor:
     """For changes that keep the matrix Hermitian."""
     (lower,) = factors
+    if shapes is not None:
+        lower = lower + torch.diag_embed(_is_padding(lower, shapes))
     grad_lower = _or_zeros(grads[0], lower)
     inner = (lower.mH @ grad_lower).tril()
     inner = inner + inner.mH
@@ -143,15 +164,19 @@ def _phase_slope(vectors: Tensor, grad: Tensor) -> Tensor:
 def _with_gauge_term(u: Tensor, grad_u: Tensor, slope: Tensor) -> Tensor:
     """A vector's phase follows its largest entry, which so takes the loss's slope in that phase."""
     peak, row = u.real.max(dim=-2, keepdim=True)
-    return grad_u - 1j * torch.zeros_like(u.real).scatter(-2, row, slope.unsqueeze(-2) / peak)
+    return grad_u - 1j * torch.zeros_like(u.real).scatter(-2, row, slope.unsqueeze(-2) / (peak + (peak == 0)))
 
 
-def _svd_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Tensor:
+def _svd_gradient(
+    factors: Sequence[Tensor], grads: Sequence[Tensor | None], shapes: Tensor | None = None
+) -> Tensor:
     u, s, vh = factors
     grad_s = _or_zeros(grads[1], s)
     if s.numel() == 0 or (grads[0] is None and grads[2] is None):
         return (u * grad_s.unsqueeze(-2)) @ vh
     grad_u, grad_vh = _or_zeros(grads[0], u), _or_zeros(grads[2], vh)
+    if shapes is not None:  # a zero would tie with true values
+        s = torch.where(_is_padding(s, shapes), -torch.finfo(s.dtype).max / torch.pi, s)
     if u.is_complex():
         grad_u = _with_gauge_term(u, grad_u, _phase_slope(u, grad_u) - _phase_slope(vh.mT, grad_vh.mT))
 
@@ -167,7 +192,7 @@ def _svd_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> 
     close = multiplets.close_pairs(s.detach())
     if _may_have(close & off_diagonal):
         sizes = torch.linalg.vector_norm(grad_u, dim=-2) + torch.linalg.vector_norm(grad_vh, dim=-1)
-        extent = max(u.shape[-2], vh.shape[-1])
+        extent = max(u.shape[-2], vh.shape[-1]) if shapes is None else shapes.amax(-1)[:, None, None]
         limit, applies = multiplets.limits(s, close, (in_u, in_v), grads[1], sizes, extent)
         applies = applies & off_diagonal
         together = torch.where(applies, limit, together)
@@ -182,7 +207,9 @@ def _svd_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> 
     return grad
 
 
-def _eigh_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Tensor:
+def _eigh_gradient(
+    factors: Sequence[Tensor], grads: Sequence[Tensor | None], shapes: Tensor | None = None
+) -> Tensor:
     """For changes that keep the matrix Hermitian."""
     w, v = factors
     grad_w, grad_v = _or_zeros(grads[0], w), grads[1]
@@ -194,7 +221,8 @@ def _eigh_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]) ->
     off_diagonal = ~torch.eye(w.shape[-1], dtype=torch.bool, device=w.device)
     turning = _divide((inner - inner.mH) * off_diagonal, gap, torch.zeros_like(off_diagonal))
     if w.shape[-1] > 1 and _may_have(eigenvalue_ties.may_need_limits(w.detach())):
-        limits, apply, is_tie = eigenvalue_ties.limits(w, inner, grads[0])
+        is_padding = None if shapes is None else _is_padding(w, shapes)
+        limits, apply, is_tie = eigenvalue_ties.limits(w, inner, grads[0], is_padding)
         apply = apply & off_diagonal
         # Short of a tie, the quotient still gives the next derivative.
         limits = torch.where(is_tie, limits, limits + (turning - turning.detach()))
@@ -289,26 +317,42 @@ def _full_svd_gradient(factors: Sequence[Tensor], grads: Sequence[Tensor | None]
     return _svd_gradient((u[..., :rank], s, vh[..., :rank, :]), thin)
 
 
+def _whole_shape(rows: int, columns: int) -> Hashable:
+    return rows, columns
+
+
+def _longer_side(rows: int, columns: int) -> Hashable:
+    return rows < columns, rows > columns
+
+
+def _rank_if_wide(rows: int, columns: int) -> Hashable:
+    return rows if rows < columns else None
+
+
 class Rule(NamedTuple):
     method: str  # whose results `formula` takes
-    formula: Callable[[Sequence[Tensor], Sequence[Tensor | None]], Tensor]
+    formula: Callable[..., Tensor]
+    kind_of: Callable[[int, int], Hashable]  # what matrices must share to be filled up to one shape
+    takes_shapes: bool = False  # the true ones, if they were
     returned: slice = slice(None)  # of those results
 
-    def gradient(self, factors: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Tensor | None:
+    def gradient(
+        self, factors: Sequence[Tensor], grads: Sequence[Tensor | None], shapes: Tensor | None = None
+    ) -> Tensor | None:
         if all(grad is None for grad in grads):
             return None
         with torch.autocast(factors[0].device.type, enabled=False):
-            return self.formula(factors, grads)
+            return self.formula(factors, grads, shapes) if self.takes_shapes else self.formula(factors, grads)
 
 
 RULES = {
-    "qr": Rule("qr", _qr_gradient),
-    "qr_complete": Rule("qr_complete", _complete_qr_gradient),
-    "svd": Rule("svd", _svd_gradient),
-    "svd_full": Rule("svd_full", _full_svd_gradient),
-    "svdvals": Rule("svd", _svd_gradient, slice(1, 2)),
-    "cholesky": Rule("cholesky", _cholesky_gradient),
-    "eigh": Rule("eigh", _eigh_gradient),
-    "eigvalsh": Rule("eigh", _eigh_gradient, slice(0, 1)),
-    "polar": Rule("polar", _polar_gradient),
+    "qr": Rule("qr", _qr_gradient, _rank_if_wide),
+    "qr_complete": Rule("qr_complete", _complete_qr_gradient, _whole_shape),
+    "svd": Rule("svd", _svd_gradient, _longer_side, True),
+    "svd_full": Rule("svd_full", _full_svd_gradient, _whole_shape),
+    "svdvals": Rule("svd", _svd_gradient, _longer_side, True, slice(1, 2)),
+    "cholesky": Rule("cholesky", _cholesky_gradient, _longer_side, True),
+    "eigh": Rule("eigh", _eigh_gradient, _longer_side, True),
+    "eigvalsh": Rule("eigh", _eigh_gradient, _longer_side, True, slice(0, 1)),
+    "polar": Rule("polar", _polar_gradient, _whole_shape),
 }

@@ -55,7 +55,7 @@ def _fit(left: Tensor, right: Tensor, grad_s: Tensor, close: Tensor) -> tuple[Te
         spare = spare - is_needed.long()
     # A whole or half power of S, beside a projector or a function of S alone, is no coincidence.
     sides = torch.stack([grad_s, start, _diagonal(left), _diagonal(right)])
-    sides = sides - dot(sides, torch.ones_like(sides)) / count
+    sides = sides - dot(sides, torch.ones_like(sides)) / count.clamp(min=1)
     given, linear = sides[0], sides[1:]
     power = (4 * dot(given, linear) / dot(linear, linear)).nan_to_num(0, 0, 0).round() / 4
     is_power = (given - power * linear).abs() <= squared_noise**0.25 * linear.abs() + squared_noise**0.5
@@ -64,7 +64,12 @@ def _fit(left: Tensor, right: Tensor, grad_s: Tensor, close: Tensor) -> tuple[Te
 
 @torch.no_grad()
 def limits(
-    s: Tensor, close: Tensor, slopes: tuple[Tensor, Tensor], grad_s: Tensor | None, sizes: Tensor, extent: int
+    s: Tensor,
+    close: Tensor,
+    slopes: tuple[Tensor, Tensor],
+    grad_s: Tensor | None,
+    sizes: Tensor,
+    extent: int | Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The limit of slope / (sⱼ − sᵢ), and the pairs where it is better than the quotient.
 

@@ -71,9 +71,9 @@ def combine(
         return results
     if out is not None:
         raise RuntimeError(f"{_OPERATION}: out cannot be used with tensors that require grad")
-    from nearlight.linalg import autograd
+    from nearlight.linalg import sum_gradients
 
-    return autograd.combine(read, sizes)
+    return sum_gradients.combine(read, sizes)
 
 
 def _fields_of(name: str, term: Term) -> tuple[Any, ...]:
