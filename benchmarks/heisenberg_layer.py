@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30, help="of the evolution before the timed layer")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
-        "--peers", nargs="*", default=["numpy", "gesvdj", "gesvd"], help="NumPy, or PyTorch's drivers"
+        "--peers", nargs="*", default=["numpy", "default", "gesvd"], help="NumPy, or drivers of PyTorch's SVD"
     )
     options = parser.parse_args()
 
@@ -136,7 +136,8 @@ def main() -> None:
             run_peer("NumPy", np, partial(np.linalg.svd, full_matrices=False), np.array)
         else:
             torch = importlib.import_module("torch")
-            svd = partial(torch.linalg.svd, full_matrices=False, driver=peer)
+            # By default it takes gesvdj, and gesvd for the blocks on which that does not converge.
+            svd = partial(torch.linalg.svd, full_matrices=False, driver=None if peer == "default" else peer)
             try:
                 run_peer(f"PyTorch, {peer}", torch, svd, partial(torch.tensor, device=options.device))
             except torch.linalg.LinAlgError:

@@ -3,6 +3,7 @@
 import torch
 from reflectors import batched_qr
 from torch import Tensor
+from vendor_batched import getrf_and_getrs, syev_batched, syevj_batched
 
 from nearlight.spec import f32, f64, i32, task
 from nearlight_child.draws import Draw
@@ -107,6 +108,14 @@ def eigen_residual(a: Tensor, values: Tensor, vectors: Tensor) -> tuple[Tensor, 
     return residual, skew(vectors), (values.diff() < 0).sum()
 
 
+def syev(a: Tensor) -> tuple[Tensor, Tensor]:
+    return syev_batched(a)
+
+
+def syevj(a: Tensor) -> tuple[Tensor, Tensor]:
+    return syevj_batched(a)
+
+
 @task(
     inputs={"a": f64("B N N", "symmetric()")},
     outputs={"values": f64("B N", compare=False), "vectors": f64("B N N", compare=False)},
@@ -116,11 +125,13 @@ def eigen_residual(a: Tensor, values: Tensor, vectors: Tensor) -> tuple[Tensor, 
         {"B": 256, "N": 64},
         {"B": 64, "N": 128},
         {"B": 16, "N": 256},
+        {"B": 128, "N": 256},
     ],
     small=SIZES,
     regimes="small large shifted repeated",
     bytes="8*B*N*(N + 1)/2 + 8*B*N*(N + 1)",  # one triangle of a is enough
     flops="4*B*N*N*N/3",
+    peers=[syev, syevj],
     compiles=False,
     check=eigen_residual,
     measures=SPECTRAL_LIMITS,
@@ -143,6 +154,10 @@ def pivoted(draw: Draw) -> Tensor:
     return x - x.diagonal(dim1=1, dim2=2).diag_embed() if draw.regime == "hollow" else x
 
 
+def getrs(a: Tensor, b: Tensor) -> Tensor:
+    return getrf_and_getrs(a, b)
+
+
 @task(
     inputs={"a": f64("B N N", "pivoted()"), "b": f64("B N K", "precise()")},
     outputs={"x": f64("B N K", compare=False)},
@@ -155,6 +170,7 @@ def pivoted(draw: Draw) -> Tensor:
     ],
     small=[{"B": 67, "N": 5, "K": 1}, {"B": 3, "N": 37, "K": 3}],
     regimes="tiny huge hollow",
+    peers=[getrs],
     compiles=False,
     check=system_residual,
     measures={"residual": 30},
