@@ -93,7 +93,7 @@ class Reflector {
       ++k;
       x = pivots_ ? kColumnMask - (next & kColumnMask) : k;
     }
-    if (has_basis(crew_.call.method)) store_reflectors();
+    if (has_vectors(crew_.call.method)) store_reflectors();
   }
 
  private:
@@ -140,39 +140,51 @@ class Reflector {
 
   /// Gives this thread's part of its column's sums.
   __device__ Sums<T> pass(int k, int x, int last) const {
-    constexpr int kInFlight = 4;
     const int head_row = k - first_row_;
-    const int begin = max(head_row, 0);
     if (last >= 0) {
-      for (int at = begin + cuda::thread_index(); at < rows_; at += kThreads)
+      for (int at = max(head_row, 0) + cuda::thread_index(); at < rows_; at += kThreads)
         row(at)[x] = add_product(row(at)[x], -shared_.factors[x], row(at)[last]);
     }
     __syncthreads();
-    Sums<T> sums{};
-    if (lane_ >= lanes_) return sums;
+    if (lane_ >= lanes_) return {};
     const T factor = last >= 0 && column_ != x ? shared_.factors[column_] : T{};
     const bool changes = small::magnitude_bits(factor) != 0;
     const int source = max(last, 0);
-#pragma unroll 1
-    for (int first = begin + lane_; first < rows_; first += kInFlight * lanes_) {
-      T entries[kInFlight];
-      T xs[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const T* from = row(first + i * lanes_ < rows_ ? first + i * lanes_ : first);
-        entries[i] = add_product(from[column_], -factor, from[source]);
-        xs[i] = from[x];
-      }
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const int at = first + i * lanes_;
-        if (changes && at < rows_) row(at)[column_] = entries[i];
-        const T below = at < rows_ && at != head_row ? entries[i] : T{};
-        sums.dot = add_product(sums.dot, conjugate(xs[i]), below);
-        sums.squares = add_square(sums.squares, below);
-      }
-      if (first == head_row) heads()[column_] = entries[0];
+    if (lane_ == 0 && head_row >= 0 && head_row < rows_) {
+      T* const head = row(head_row);
+      const T entry = add_product(head[column_], -factor, head[source]);
+      if (changes) head[column_] = entry;
+      heads()[column_] = entry;
     }
+
+    // Passes go down and up in turn, so that each starts with the rows that are still in the cache.
+    const int begin = max(head_row + 1, 0);
+    int left = begin + lane_ < rows_ ? ceil_div(rows_ - begin - lane_, lanes_) : 0;
+    const bool goes_up = passes_ % 2 != 0;
+    const int step = (goes_up ? -lanes_ : lanes_) * crew_.stride();
+    T* next = row(begin + lane_ + (goes_up ? (left - 1) * lanes_ : 0));
+    Sums<T> sums{};
+    const auto take = [&]<int InFlight>(std::integral_constant<int, InFlight>) {
+#pragma unroll 1
+      for (; left >= InFlight; left -= InFlight, next += InFlight * step) {
+        T entries[InFlight];
+        T xs[InFlight];
+#pragma unroll
+        for (int i = 0; i < InFlight; ++i) {
+          entries[i] = add_product(next[i * step + column_], -factor, next[i * step + source]);
+          xs[i] = next[i * step + x];
+        }
+#pragma unroll
+        for (int i = 0; i < InFlight; ++i) {
+          if (changes) next[i * step + column_] = entries[i];
+          sums.dot = add_product(sums.dot, conjugate(xs[i]), entries[i]);
+          sums.squares = add_square(sums.squares, entries[i]);
+        }
+      }
+    };
+    take(std::integral_constant<int, sizeof(T) == 16 ? 6 : 12>{});
+    take(std::integral_constant<int, 3>{});
+    take(std::integral_constant<int, 1>{});
     return sums;
   }
 
@@ -245,7 +257,7 @@ class Reflector {
     const Method method = crew_.call.method;
     crew_.at(crew_.area.core)[k * crew_.rank + column_] = entry;
     if (is_qr(method) && !is_finite(scaling.undone(entry))) atomicOr(&crew_.progress().overflows, 1);
-    if (has_basis(method) && !waits) {
+    if (has_vectors(method) && !waits) {
       crew_.at(crew_.area.couplings)[step_ + k * crew_.rank] =
           column_ == x ? number<T>(weight) : conjugate(along) * shared_.inverse_norms[step_];
       if (column_ == x) crew_.at(crew_.area.phases)[k] = turn;
