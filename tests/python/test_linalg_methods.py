@@ -143,7 +143,7 @@ def test_the_largest_small_matrices_beside_many_tiny_ones(name, dtype, device):
     """On a GPU, the first may outgrow shared memory, and the others share warps in a launch of their own."""
     function, _, options, _, check = METHODS[name]
     is_hermitian = name.startswith("eig")
-    shapes = [(128, 128)] if is_hermitian else [(128, 70), (3, 128)]
+    shapes = [(96, 96)] if is_hermitian else [(128, 70), (3, 128)]
     shapes += [(at % 5, at % 5 if is_hermitian else at % 7) for at in range(70)]
     matrices = [gaussian(shape, dtype, seed) for seed, shape in enumerate(shapes)]
     matrices = [a + adjoint(a) for a in matrices] if is_hermitian else matrices
@@ -224,30 +224,51 @@ def tridiagonal(diagonal, coupling):
     return np.diag(diagonal) + np.diag(couplings, 1) + np.diag(couplings, -1)
 
 
+@pytest.mark.parametrize("n", [21, 147])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_eigh_converges_where_shifts_stall_or_values_nearly_tie(dtype, device):
-    graded = np.geomspace(1, 1e-30, 21)
-    wilkinson = np.abs(np.arange(-10.0, 11))
+def test_eigh_converges_where_shifts_stall_or_values_nearly_tie(dtype, n, device):
+    graded, plain, eps = np.geomspace(1, 1e-30, n), gaussian((n, n)), np.finfo(dtype).eps
+    wilkinson = np.abs(np.arange(n) - n // 2)
+    glued = np.tile(np.abs(np.arange(-10.0, 11)), n // 21 + 1)
     matrices = [
         tridiagonal(wilkinson, 1),
-        tridiagonal(np.tile(wilkinson, 2), np.where(np.arange(41) == 20, 1e-7, 1)),
-        tridiagonal(np.ones(21), np.finfo(dtype).eps),
-        np.ones((21, 21)),
-        np.eye(21)[::-1],
+        *(tridiagonal(glued, np.where(np.arange(n + 20) % 21 == 20, glue, 1)) for glue in (1e-7, 1e-14)),
+        tridiagonal(np.ones(n), eps),
+        with_values(np.arange(n) % 3 + 500 * eps * plain[0], (n, n), hermitian=True),
+        np.ones((n, n)),
+        np.eye(n)[::-1],
     ]
-    for scales in (graded, graded[::-1], np.minimum(graded, graded[::-1]), graded[np.arange(21) * 8 % 21]):
-        matrices += [tridiagonal(scales, scales[1:]), tridiagonal(np.zeros(21), scales[1:])]
-        matrices += [np.sqrt(np.outer(scales, scales)) * (gaussian((21, 21)) + gaussian((21, 21)).T)]
+    for scales in (graded, graded[::-1], np.minimum(graded, graded[::-1]), graded[np.arange(n) * 8 % n]):
+        matrices += [tridiagonal(scales, scales[1:]), tridiagonal(np.zeros(n), scales[1:])]
+        matrices += [np.sqrt(np.outer(scales, scales)) * (plain + plain.T)]
     matrices = [a.astype(dtype) for a in matrices]
     for matrix, w, v in zip(matrices, *through(device, linalg.eigh)(matrices), strict=True):
         check_eigh(matrix, w, v)
 
 
-def test_eigh_keeps_a_diagonal_matrix_exact(device):
-    diagonal = np.array([3, -1e-20, 0, 0.1, -7])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_eigh_up_to_512(dtype, gpu):
+    """Sizes that end a strip, a tile and a round of merges in each way, and outgrow shared memory."""
+    matrices = [gaussian((n, n), dtype) for n in (97, 158, 128, 129, 192, 255, 256, 257, 387, 512)]
+    matrices = [a + adjoint(a) for a in matrices]
+    lower = [a + np.triu(np.full_like(a, np.nan), 1) for a in matrices]
+    values, vectors = through(gpu, linalg.eigh)(lower)
+    alone = through(gpu, linalg.eigvalsh)([adjoint(a) for a in lower], "U")
+    for a, w, v, same in zip(matrices, values, vectors, alone, strict=True):
+        check_eigh(a, w, v)
+        np.testing.assert_array_equal(same, w)
+    # More matrices than multiprocessors get smaller blocks.
+    many = through(gpu, linalg.eigh)(np.stack([lower[1]] * 300))
+    check_eigh(matrices[1], *(each[-1] for each in many))
+    assert all((each == each[-1]).all() for each in many)
+
+
+@pytest.mark.parametrize("more", [0, 130])
+def test_eigh_keeps_a_diagonal_matrix_exact(more, device):
+    diagonal = np.append([3, -1e-20, 0, 0.1, -7], gaussian((more,)))
     w, v = through(device, linalg.eigh)(np.diag(diagonal))
     np.testing.assert_array_equal(w, np.sort(diagonal))
-    np.testing.assert_array_equal(v, np.eye(5)[:, np.argsort(diagonal)])
+    np.testing.assert_array_equal(v, np.eye(5 + more)[:, np.argsort(diagonal)])
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -83,7 +83,8 @@ struct Stages {
 
 void reflect(const Stages& stages);
 void reflect_held(const Stages& stages);
-void shift(const Stages& stages);
+void reduce(const Stages& stages);
+void merge(const Stages& stages);
 void rotate(const Stages& stages);
 void expand(const Stages& stages);
 void expand_held(const Stages& stages);
@@ -106,7 +107,7 @@ struct Crew : Extents {
       : Extents(whole.method, task.matrix),
         call(whole),
         matrix(task.matrix),
-        area(whole.method, task.matrix, task.start),
+        area(whole.method, sizeof(T), task.matrix, task.start),
         index(number),
         member(own),
         members(all) {}

@@ -26,15 +26,16 @@ void factorize_wave(Job job, const Schedule& schedule, const FactorizationOperan
                              static_cast<cudaStream_t>(context.stream.handle)),
              "linalg::factorize");
   if (is_hermitian(job.method)) {
-    shift(stages);
+    reduce(stages);
+    merge(stages);
   } else {
     reflect(stages);
     reflect_held(stages);
+    rotate(stages);
+    factorize_small_cores(stages);
   }
-  rotate(stages);
-  factorize_small_cores(stages);
   expand_held(stages);
-  if (has_basis(job.method)) expand(stages);
+  if (has_vectors(job.method)) expand(stages);
   store(stages);
 }
 

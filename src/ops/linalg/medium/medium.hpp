@@ -1,5 +1,6 @@
-// Nearlight's own kernels for matrices over 128 × 128 whose shorter side is at most 512. Schedules are host
-// arithmetic and exist in every build; `factorize` exists only with CUDA. It neither allocates nor waits.
+// Nearlight's own kernels for matrices over 128 × 128 (96 × 96 for eigh) whose shorter side is at most 512.
+// Schedules are host arithmetic and exist in every build; `factorize` exists only with CUDA. It neither
+// allocates nor waits.
 #pragma once
 
 #include <cstddef>
@@ -15,8 +16,12 @@ namespace nearlight::linalg::medium {
 /// A row's number and a grid's threads add up within 32 bits.
 inline constexpr std::int32_t kLargestHeight = 1 << 30;
 
+/// Above this, divide and conquer is faster than the QR sweeps of small/.
+inline constexpr std::int32_t kLargestSweptSize = 96;
+
 inline bool takes(Job job, const Factorization& matrix) {
-  return !is_small(matrix) && !small::eliminates(job.method) &&
+  const bool is_large = is_hermitian(job.method) ? matrix.rows > kLargestSweptSize : !is_small(matrix);
+  return is_large && !small::eliminates(job.method) &&
          std::min(matrix.rows, matrix.columns) <= kLargestRank && largest_extent(matrix) <= kLargestHeight;
 }
 

@@ -78,7 +78,7 @@ class Jacobi {
         meeting_(&crew.progress().rotating_arrivals, crew.members),
         size_(crew.rank),
         x_(crew.at(crew.area.core)),
-        j_(has_basis(crew.call.method) ? crew.at(crew.area.rotations) : nullptr) {}
+        j_(has_vectors(crew.call.method) ? crew.at(crew.area.rotations) : nullptr) {}
 
   __device__ void run(int most_sweeps) {
     if (j_ != nullptr) {
@@ -326,20 +326,6 @@ class Jacobi {
     }
   }
 
-  /// The shift would cost an eigenvalue digits, so that is taken from the matrix itself.
-  [[nodiscard]] __device__ R rayleigh_quotient(const Column& vector, int column) const {
-    T sum{};
-#pragma unroll 1
-    for (int inner = 0; inner < size_; ++inner) {
-      Column entries;
-      load(entries, crew_.at(crew_.area.reflectors), inner);
-      T part{};
-      each([&](int i) { part = add_product(part, conjugate(vector.at[i]), entries.at[i]); });
-      sum = add_product(sum, part, x_[column * size_ + inner]);
-    }
-    return sum_over_warp(real_part(sum));
-  }
-
   /// Leaves W in X's place, and L in J's.
   __device__ void take_values() const {
     for_own_columns([&](int column) {
@@ -351,7 +337,6 @@ class Jacobi {
       store(x_, column, vector);
       __syncwarp();
       R value = squares >= Noise<R>::kZeroSquare ? small::root_from_inverse(squares, inverse) : 0;
-      if (is_hermitian(crew_.call.method)) value = rayleigh_quotient(vector, column) / squared_norm(vector);
       if (j_ != nullptr) {
         // The rotations' rounding has stretched J's column as much as X's.
         load(vector, j_, column);
@@ -365,22 +350,18 @@ class Jacobi {
   }
 
   __device__ void store_sorted() const {
-    const Method method = crew_.call.method;
     const R* const values = crew_.template at<R>(crew_.area.unsorted);
     for_own_columns([&](int column) {
       const R value = values[column];
       int before = 0;
-      for (int other = cuda::lane_index(); other < size_; other += cuda::kWarpSize) {
-        const bool leads = is_hermitian(method) ? values[other] < value : values[other] > value;
-        before += leads || (values[other] == value && other < column) ? 1 : 0;
-      }
+      for (int other = cuda::lane_index(); other < size_; other += cuda::kWarpSize)
+        before += values[other] > value || (values[other] == value && other < column) ? 1 : 0;
       const int place = cuda::sum_over_lanes(before);
       if (cuda::lane_index() == 0) crew_.template at<R>(crew_.area.values)[place] = value;
-      if (!has_vectors(method)) return;
+      if (j_ == nullptr) return;
       Column vector;
       load(vector, x_, column);
       store(crew_.at(crew_.area.right), place, vector);
-      if (j_ == nullptr) return;
       load(vector, j_, column);
       store(crew_.at(crew_.area.left), place, vector);
     });
@@ -408,8 +389,7 @@ __global__ void __launch_bounds__(kThreads, rotating_blocks_that_fit(sizeof(T), 
 
 void rotate(const Stages& stages) {
   using namespace rotate_kernel;
-  // Without a pivoted QR, clusters of values take more sweeps.
-  const int most_sweeps = stages.job.most_sweeps * (is_hermitian(stages.job.method) ? 3 : 2);
+  const int most_sweeps = 2 * stages.job.most_sweeps;
   small::with_scalar(stages.job.dtype, [&]<class T>(T) {
     const std::size_t bytes =
         sizeof(SharedStorage<T>) + sizeof(T) * kGroupColumns * stages.schedule.most_rank;

@@ -40,9 +40,10 @@ class Planner {
     const std::int64_t entries = std::max(
         extents.height * width, matrix.columns * (job_.method == Method::polar ? matrix.columns : width));
     const std::size_t element_bytes = size_of(job_.dtype);
-    const int held = is_hermitian(job_.method) ? 0 : held_columns(element_bytes, extents.height);
+    const int held = held_columns(element_bytes, extents.height);
     // Pivots need all columns at once. `polar` needs a core that stays scaled, as σ may overflow and H not.
-    const bool by_rows = held == 0 || extents.is_rotated(job_.method) || job_.method == Method::polar;
+    const bool by_rows = held == 0 || extents.is_rotated(job_.method) || job_.method == Method::polar ||
+                         is_hermitian(job_.method);
     const Blocks blocks{
         by_rows ? reflecting_blocks(extents) : 0,
         by_rows ? 0 : share(reflecting_work(extents) / all_reflecting_, 1, ceil_div(extents.rank, held)),
@@ -66,14 +67,14 @@ class Planner {
   }
 
   [[nodiscard]] bool has_small_core(const Factorization& matrix) const {
-    return !is_qr(job_.method) && std::min(matrix.rows, matrix.columns) <= kLargestSmallCore;
+    return small::is_svd(job_.method) && std::min(matrix.rows, matrix.columns) <= kLargestSmallCore;
   }
 
   [[nodiscard]] std::int64_t reals_in_element() const { return is_complex(job_.dtype) ? 2 : 1; }
 
   [[nodiscard]] Factorization core_of(const Task& task, std::int64_t index) const {
     const int rank = std::min(task.matrix.rows, task.matrix.columns);
-    const Area area(job_.method, task.matrix, task.start);
+    const Area area(job_.method, size_of(job_.dtype), task.matrix, task.start);
     return {.rows = rank,
             .columns = rank,
             .index = index,
@@ -84,7 +85,7 @@ class Planner {
   }
 
   [[nodiscard]] std::int64_t end_of(const Task& task, const Blocks& blocks) const {
-    return Area(job_.method, task.matrix, task.start)
+    return Area(job_.method, size_of(job_.dtype), task.matrix, task.start)
         .end(std::min(task.matrix.rows, task.matrix.columns), blocks.reflecting);
   }
 
@@ -138,7 +139,7 @@ std::int64_t most_wave_elements(Job job, const DeviceProperties& device) {
 }
 
 std::int64_t area_elements(Job job, const Factorization& matrix) {
-  return std::max<std::int64_t>(1, Area(job.method, matrix, 0).exchange);
+  return std::max<std::int64_t>(1, Area(job.method, size_of(job.dtype), matrix, 0).exchange);
 }
 
 Schedule schedule_wave(Job job, const EqualFactorizations& batch, const DeviceProperties& device) {

@@ -2,7 +2,8 @@
 //
 // B is the tall matrix of `height` × `rank` that they work on: A, or a wide A's adjoint, or for QR its first
 // columns. Householder's reflectors give B = Q R, and R is the core. Its SVD is R = L Σ Vᴴ, and the basis is
-// Q L, or for QR just Q. A Hermitian matrix is its own core.
+// Q L, or for QR just Q. A Hermitian matrix is Q T Qᴴ instead, and L has the eigenvectors of that tridiagonal
+// T.
 #pragma once
 
 #include <cstddef>
@@ -38,18 +39,22 @@ NEARLIGHT_HOST_DEVICE constexpr int held_columns(std::size_t element_bytes, int 
   return columns;
 }
 
-NEARLIGHT_HOST_DEVICE constexpr bool has_basis(Method method) {
-  return has_vectors(method) && !is_hermitian(method);
+/// A Hermitian matrix's triangle is reduced in strips of this many columns.
+inline constexpr int kStripColumns = 4;
+
+/// Of the strips up to this height.
+NEARLIGHT_HOST_DEVICE constexpr int strip_entries(int height) {
+  return height * (height + kStripColumns) / 2;
 }
 
 struct Extents {
   bool is_turned = false;  ///< V, and not the basis, is A's left factor
   int height = 0;
   int rank = 0;
-  int vectors = 0;  ///< columns of the basis, or eigenvectors
+  int vectors = 0;  ///< columns of the basis
 
   NEARLIGHT_HOST_DEVICE Extents(Method method, const Factorization& matrix)
-      : is_turned(is_hermitian(method) || (!is_qr(method) && matrix.rows < matrix.columns)),
+      : is_turned(!is_qr(method) && matrix.rows < matrix.columns),
         height(is_turned ? matrix.columns : matrix.rows),
         rank(matrix.rows < matrix.columns ? matrix.rows : matrix.columns),
         vectors(is_full(method)       ? height
@@ -58,7 +63,7 @@ struct Extents {
 
   /// Whether `rotate_columns` takes the core.
   [[nodiscard]] NEARLIGHT_HOST_DEVICE bool is_rotated(Method method) const {
-    return !is_qr(method) && rank > kLargestSmallCore;
+    return !is_qr(method) && !is_hermitian(method) && rank > kLargestSmallCore;
   }
 
   /// Of B's rows while they are reflected. An odd one spreads a column over the banks.
@@ -78,7 +83,7 @@ struct Progress {
 /// otherwise.
 struct Area {
   std::int64_t basis = 0;       ///< and before it B, row-major, where shared memory cannot hold that
-  std::int64_t reflectors = 0;  ///< Y; or a Hermitian matrix's conjugate
+  std::int64_t reflectors = 0;  ///< Y
   std::int64_t couplings = 0;   ///< the upper triangle T⁻¹ of Q = (I − Y T Yᴴ) D, with its diagonal inverted
   std::int64_t tops = 0;        ///< Yᴴ D, for the first `rank` rows of Y
   std::int64_t phases = 0;      ///< D's diagonal
@@ -87,14 +92,16 @@ struct Area {
   std::int64_t left = 0;        ///< L
   std::int64_t right = 0;       ///< Vᴴ, row-major
   std::int64_t values = 0;
-  std::int64_t rotations = 0;  ///< their product
-  std::int64_t unsorted = 0;   ///< values
-  std::int64_t peaks = 0;      ///< two elements for each vector
-  std::int64_t product = 0;    ///< the polar factor of B; or the transpose of a wide R's last columns
-  std::int64_t square = 0;     ///< the polar decomposition's H
-  std::int64_t exchange = 0;   ///< the rest is for the blocks that reflect it
+  std::int64_t tridiagonal = 0;  ///< T's diagonal, then its couplings
+  std::int64_t rotations = 0;    ///< their product
+  std::int64_t unsorted = 0;     ///< values
+  std::int64_t peaks = 0;        ///< two elements for each vector
+  std::int64_t product = 0;      ///< the polar factor of B; or the transpose of a wide R's last columns
+  std::int64_t square = 0;       ///< the polar decomposition's H
+  std::int64_t exchange = 0;     ///< the rest is for the blocks that reflect it
 
-  NEARLIGHT_HOST_DEVICE Area(Method method, const Factorization& matrix, std::int64_t start) {
+  NEARLIGHT_HOST_DEVICE Area(Method method, std::size_t element_bytes, const Factorization& matrix,
+                             std::int64_t start) {
     const Extents extents(method, matrix);
     const std::int64_t height = extents.height;
     const std::int64_t rank = extents.rank;
@@ -106,20 +113,27 @@ struct Area {
       start += is_needed ? round_up(elements, kAlignment) : 0;
       return part;
     };
-    basis = take(!is_hermitian(method),
-                 height * (extents.vectors > extents.stride() ? extents.vectors : extents.stride()));
-    reflectors = take(true, height * rank);
-    couplings = take(!is_hermitian(method), rank * rank);
-    tops = take(has_basis(method), rank * rank);
-    phases = take(!is_hermitian(method), rank);
-    weights = take(has_basis(method), rank * extents.vectors);
-    core = take(true, rank * rank);
-    left = take(iterates && has_basis(method), rank * rank);
-    right = take(iterates && has_vectors(method), rank * rank);
+    const bool keeps_reflectors = has_vectors(method) || !is_hermitian(method);
+    reflectors = take(keeps_reflectors, height * rank);
+    couplings = take(keeps_reflectors, rank * rank);
+    phases = take(true, rank);
+    left = take(iterates && has_vectors(method), rank * rank);
     values = take(iterates, rank);
-    rotations = take(iterates && has_basis(method) && rank > kLargestSmallCore, rank * rank);
-    unsorted = take(iterates, rank);
     peaks = take(true, std::int64_t{2} * extents.vectors);
+    if (is_hermitian(method)) {
+      tridiagonal = take(true, 2 * rank);
+      // The strips, then three squares of float64, then the basis.
+      core = basis = take(true, ceil_div(3 * rank * rank * 8, static_cast<std::int64_t>(element_bytes)));
+      exchange = start;
+      return;
+    }
+    basis = take(true, height * (extents.vectors > extents.stride() ? extents.vectors : extents.stride()));
+    tops = take(has_vectors(method), rank * rank);
+    weights = take(has_vectors(method), rank * extents.vectors);
+    core = take(true, rank * rank);
+    right = take(iterates && has_vectors(method), rank * rank);
+    rotations = take(iterates && has_vectors(method) && rank > kLargestSmallCore, rank * rank);
+    unsorted = take(iterates, rank);
     product = take(is_polar || !iterates, rank * (is_polar ? height : columns - rank));
     square = take(is_polar, columns * columns);
     exchange = start;
