@@ -89,6 +89,12 @@ __device__ inline void send(std::uint32_t to, float4 value, std::uint32_t counte
       : "memory");
 }
 
+__device__ inline void send(std::uint32_t to, float value, std::uint32_t counter) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(to),
+               "f"(value), "r"(counter)
+               : "memory");
+}
+
 /// Starts copying the box at these coordinates of the tensor that `map` describes, and counts its bytes.
 __device__ inline void copy_box(std::uint32_t to, const void* map, int3 at, std::uint32_t counter) {
   asm volatile(

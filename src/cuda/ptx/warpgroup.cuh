@@ -42,6 +42,12 @@ __device__ void pin(float (&values)[Count]) {
 
 __device__ inline void pin(std::uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 
+template <class T>
+__device__ void pin(T*& pointer) {
+  asm volatile("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+}
+
 /// Waits until at most `Pending` committed groups run. `sums` are those that are then complete.
 template <int Pending, class... Sums>
 __device__ void wait_for_products(Sums&... sums) {

@@ -1,5 +1,5 @@
 // A block takes one channel of every sample, so that it completes that channel's depthwise gradients alone.
-// Its last warps, which have no strips where images are small, first add up the parts of the other gradients.
+// Half of its warps first add up the parts of the other gradients, and join the strips some rounds later.
 
 #include "cuda/launch.cuh"
 #include "cuda/ptx/grid_dependency.cuh"
@@ -15,7 +15,7 @@ constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kAmongWeightSum = 1;  // a barrier
 constexpr int kFirstWeightThread = kThreads - WeightSum::kThreads;
 constexpr int kFirstWeightWarp = kFirstWeightThread / kWarpSize;
-constexpr int kBiasWarp = kFilterTaps / kWarpSize;  // one of its threads stores the depthwise bias's gradient
+constexpr int kHeadStart = 2 * kFirstWeightWarp;  // the warps' turns that pass while the weights are added up
 
 constexpr std::size_t shared_bytes_for(int width) {
   return sizeof(StripFilter) + sizeof(float) * kWarps * strip_floats(width);
@@ -36,10 +36,10 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   auto* warps_memory = reinterpret_cast<float*>(strip_shared + sizeof(StripFilter));
   const int warp_floats = strip_floats(call.problem.shape.width);
   const StripWarp strips(call, block_index(), warps_memory + warp_index() * warp_floats);
-  const int busy_warps =
-      call.plan.strips ? min(ceil_div(call.problem.shape.tokens(), kWarpPixels), kWarps) : 0;
+  const int turns = call.plan.strips ? ceil_div(call.problem.shape.tokens(), kWarpPixels) : 0;
+  const int busy_warps = max(min(turns, kFirstWeightWarp), min(turns - kHeadStart, kWarps));
   const bool has_strips = warp_index() < busy_warps;
-  const int first = warp_index() * kWarpPixels;
+  const int first = (warp_index() + (warp_index() < kFirstWeightWarp ? 0 : kHeadStart)) * kWarpPixels;
 
   if (has_strips) strips.start_images(first);
   if (thread_index() < kFilterTaps) {
@@ -52,26 +52,30 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   if (has_strips) strips.start_grad_conv(first, 0);
   __syncthreads();
 
-  float lost_bias = 0;
+  __shared__ float lost_bias;
   if (warp_index() >= kFirstWeightWarp) {
     __shared__ WeightSum::WarpSums warp_sums;
     weight_sum.run(warp_sums, kAmongWeightSum);
   } else if (warp_index() == kFirstWeightWarp - 1) {
     sum_biases(call);
     sum_grn_weight(call);
-  } else if (warp_index() == kBiasWarp && call.problem.precision == Precision::fast) {
-    lost_bias = dwconv_bias_lost_to_rounding(call);
+  } else if (warp_index() == kFirstWeightWarp - 2) {
+    const float lost = call.problem.precision == Precision::fast ? dwconv_bias_lost_to_rounding(call) : 0;
+    if (lane_index() == 0) lost_bias = lost;
   }
   if (!call.plan.strips) {
+    __syncthreads();
     if (thread_index() < kDepthwiseSums)
       store_depthwise_sum(call, thread_index(), sum_portable_depthwise(call, thread_index()), lost_bias);
     return;
   }
-  constexpr int kStep = kWarps * kWarpPixels;
-  if (call.problem.shape.tokens() > 2 * kStep) {
-    strips.run<true>(first, kStep, filter);
+  const auto after = [](int pixel) {
+    return pixel + (pixel < kHeadStart * kWarpPixels ? kFirstWeightWarp : kWarps) * kWarpPixels;
+  };
+  if (turns > 2 * kWarps) {
+    strips.run<true>(first, after, filter);
   } else if (has_strips) {
-    strips.run<false>(first, kStep, filter);
+    strips.run<false>(first, after, filter);
   }
   __syncthreads();
   if (thread_index() < kDepthwiseSums) {

@@ -36,7 +36,7 @@ class ExpandPass {
         find_factors(sample);
       }
       if (done > 0) thread_.slabs.wait(0);
-      to_grad_expanded(grad);
+      to_grad_expanded(grad, worker_.sample_tokens() - (number - sample_start) * kTileTokens);
       const bool starts_run = done % kRunTiles<Mode> == 0;
       const HalfScale tile_scale = kFast ? find_scales(grad, done) : HalfScale{};
       const Fragments<ActivationForm<Mode>> by_row(grad, factors_of(row_scales_[0], row_scales_[1]));
@@ -89,14 +89,14 @@ class ExpandPass {
     ptx::wait_for_products<0>(grad);
   }
 
-  __device__ void to_grad_expanded(float (&grad)[32]) {
+  __device__ void to_grad_expanded(float (&grad)[32], int tokens) {
     const auto change = [&](float value, const gpu::Activation& activation, int i) {
       const int h = i / 2 % 2;
       value = gpu::expanded_gradient(value, activation, gain_[h], factor_[h]);
       bias_[h] += value;
       return value;
     };
-    combine_with_gelu(grad, thread_.slabs.at(0), worker_.call.problem.gelu, change);
+    combine_with_gelu(grad, thread_.slabs.at(0), tokens, worker_.call.problem.gelu, change);
   }
 
   __device__ void hand_over(const Fragments<ActivationForm<Mode>>& grad_expanded, HalfScale scale,
@@ -155,7 +155,8 @@ class ExpandPass {
     const auto outgrows = [&](int h) { return HalfScale::of(peaks[h]).exponent > row_scales_[h].exponent; };
     if (__any_sync(0xffffffffU, static_cast<int>(outgrows(0) || outgrows(1))) != 0) shrink_row_scales(peaks);
     thread_.slabs.refill(0, worker_.tiles() - 2 - done);
-    return HalfScale::of(largest_of(reinterpret_cast<const float4*>(warp_peaks)[thread_.slabs.warpgroup()]));
+    return HalfScale::of(largest_of(reinterpret_cast<const float4*>(warp_peaks)[thread_.slabs.warpgroup()]))
+        .coarse();
   }
 
   // A row's scale only ever shrinks, and its sums with it.

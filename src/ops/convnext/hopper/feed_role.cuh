@@ -3,132 +3,132 @@
 // time.
 #pragma once
 
-#include "ops/convnext/hopper/worker.cuh"
+#include "ops/convnext/hopper/feed_patch.cuh"
 
 namespace nearlight::convnext::hopper {
 
 template <Precision Mode>
 class FeedRole {
  public:
-  __device__ explicit FeedRole(const Worker& worker) : worker_(worker), feed_(Worker::warp() / 2) {}
+  __device__ explicit FeedRole(const Worker& worker)
+      : worker_(worker), warp_(Worker::warp()), feed_(warp_ / 2) {}
 
   /// It calls `meet_grid` once pass 2 has its first tiles.
   template <class Meet>
   __device__ void run(const Meet& meet_grid) {
     const BackwardProblem& problem = worker_.call.problem;
     const int tiles = worker_.tiles();
-    const int jobs_in_pass_1 = (tiles + 1 - feed_) / 2;
-    const int jobs_before_grid = jobs_in_pass_1 + feed_;
-    const int jobs = jobs_before_grid + tiles - 1;
+    feed_pass_1();
+    const bool of_grad = feed_ == kGradFeed;
+    const bool splits = of_grad || ActivationForm<Mode>::kPlanes == 2;
+    const float factor = splits ? 1 : choose_normalized_factor();
 #pragma unroll 1
-    for (int job = 0; job < jobs; ++job) {
-      const bool in_pass_1 = job < jobs_in_pass_1;
-      const int number = in_pass_1 ? tiles - 1 - feed_ - 2 * (jobs_in_pass_1 - 1 - job) : jobs - 1 - job;
-      const bool of_grad = in_pass_1 || feed_ == kGradFeed;
-      const Tile tile = worker_.tile(number);
-      const int slot = (Worker::index() * kFeeds + feed_) * kFeedSlots + job % kFeedSlots;
-      std::byte* staged = reinterpret_cast<std::byte*>(worker_.call.scratch.staged) + slot * sizeof(Panel);
-      const bool splits = of_grad || ActivationForm<Mode>::kPlanes == 2;
-      if (!splits && job == jobs_in_pass_1) choose_normalized_scale();
-      Patch patch = load(of_grad ? problem.grad_y : problem.normalized, tile);
-      if (in_pass_1) add_to_bias(patch, problem.sample_scale(tile.sample));
-      if (splits) {
-        patch.store<Split>(staged, first_row());
-      } else {
-        patch.scale(normalized_factor_);
-        patch.store<ActivationForm<Mode>>(staged, first_row());
+    for (int number = tiles - 1; number >= 0; --number) {
+      // The last tile of dy is still there.
+      if (!of_grad || number < tiles - 1) {
+        const Tile tile = worker_.tile(number);
+        with_patch(of_grad ? problem.grad_y : problem.normalized, tile, [&](const auto& patch) {
+          if (splits) {
+            patch.template store<Split>(staged());
+          } else {
+            patch.template store<ActivationForm<Mode>>(staged(), factor);
+          }
+        });
+        broadcast(splits ? 2 : 1);
+        if (of_grad) prefetch_expanded(worker_.tile(number - 1));
       }
-      ptx::publish_to_copies();
+      if (number == tiles - 1) meet_grid();
       __syncwarp();
-      if (job == 0) ptx::wait_for_cluster();
-      Worker::wait(worker_.signals.feed_free[feed_], job - 1);
-      broadcast(staged, splits ? 2 : 1);
-      if (of_grad && !in_pass_1) prefetch_expanded(worker_.tile(number - 1));
-      if (job + 1 == jobs_before_grid) {
-        store_bias();
-        meet_grid();
-      }
     }
   }
 
  private:
-  static constexpr int kThreads = kWarpgroup / kFeeds;
-  static constexpr int kBlockRows = kChannels / kSlices;
+  [[nodiscard]] __device__ int first_row() const { return (Worker::slice() * 2 + warp_ % 2) * kFeedWarpRows; }
 
-  __device__ static int first_row() { return Worker::slice() * kBlockRows + Patch::first_row<kThreads>(); }
+  template <class Visitor>
+  __device__ void with_patch(const Image& image, const Tile& tile, const Visitor& visit) const {
+    with_feed_patch(worker_, image, tile, first_row(), visit);
+  }
 
-  [[nodiscard]] __device__ Patch load(const Image& image, const Tile& tile) const {
-    const float* first = worker_.at(image, tile, Patch::first_column(), first_row());
-    const int tokens = tile.tokens - Patch::first_column();
-    Patch patch;
-    if (image.layout == Layout::nchw) {
-      patch.load_rows(first, worker_.sample_tokens(), tokens > 0);
-    } else {
-      patch.load_columns(first, kChannels, tokens);
+  // The warp's rows of the next job's place in the workspace.
+  [[nodiscard]] __device__ std::byte* staged() const {
+    const int slot = (Worker::index() * kFeeds + feed_) * kFeedSlots + jobs_ % kFeedSlots;
+    return reinterpret_cast<std::byte*>(worker_.call.scratch.staged) +
+           (slot * unsigned{sizeof(Panel)} + first_row() * kRowBytes);
+  }
+
+  __device__ void feed_pass_1() {
+    const BackwardProblem& problem = worker_.call.problem;
+    float bias[4] = {};  // db2
+#pragma unroll 1
+    for (int number = (worker_.tiles() + 1 + feed_) % 2; number < worker_.tiles(); number += 2) {
+      const Tile tile = worker_.tile(number);
+      const float scale = problem.sample_scale(tile.sample);
+      with_patch(problem.grad_y, tile, [&](const auto& patch) {
+        patch.add_rows_to(bias, scale);
+        patch.template store<Split>(staged());
+      });
+      broadcast(2);
     }
-    return patch;
+    const float total = sum_over_lanes<4, 8>(scatter_sums<1>(bias));
+    float* part = worker_.call.scratch.project_bias + (Worker::index() * kFeeds + feed_) * kChannels;
+    if (fresh_lane() % 8 < 4) part[first_row() + feed_row(problem.grad_y.layout, fresh_lane() % 4)] = total;
+    __syncwarp();
   }
 
   // Where the convolution's variance is far below ε, x̂ is too small for float16. One ordinary tile shows that
   // it is not, so only a faint image is read twice.
-  __device__ void choose_normalized_scale() {
+  [[nodiscard]] __device__ float choose_normalized_factor() const {
     constexpr float kOrdinary = 0x1p-8F;
     constexpr float kLargest = 256;  // with room to spare: no |x̂| exceeds √C
     float peak = 0;
 #pragma unroll 1
     for (int number = worker_.tiles() - 1; number >= 0 && peak < kOrdinary; --number) {
-      const Patch patch = load(worker_.call.problem.normalized, worker_.tile(number));
-      peak = peak_over_lanes(fmaxf(peak, patch.largest_magnitude()));
+      with_patch(worker_.call.problem.normalized, worker_.tile(number),
+                 [&](const auto& patch) { peak = fmaxf(peak, patch.largest_magnitude()); });
+      peak = peak_over_lanes(peak);
     }
     const HalfScale scale = HalfScale::of(peak < kOrdinary ? peak : kLargest);
-    normalized_factor_ = scale.factor();
     if (fresh_lane() == 0)
-      worker_.call.scratch.normalized_units[block_index() * 2 + fresh_warp() % 2] = scale.inverse();
+      worker_.call.scratch.normalized_units[block_index() * 2 + warp_ % 2] = scale.inverse();
+    __syncwarp();
+    return scale.factor();
   }
 
-  __device__ void broadcast(const std::byte* staged, int planes) const {
-    constexpr int kWarpBytes = kBlockRows / 2 * kRowBytes;
-    const int half = Worker::warp() % 2;
-    const int offset = (Worker::slice() * 2 + half) * kWarpBytes;
+  // Ends a job.
+  __device__ void broadcast(int planes) {
+    ptx::publish_to_copies();
+    __syncwarp();
+    if (jobs_ == 0) ptx::wait_for_cluster();
+    Worker::wait(worker_.signals.feed_free[feed_], jobs_ - 1);
     const std::uint32_t counter = ptx::shared_address(&worker_.signals.feed_full[feed_]);
-    if (fresh_lane() != 0) return;
-    if (half == 0) ptx::arrive_expecting(counter, planes * kPlaneBytes);
-#pragma unroll 1
-    for (int plane = 0; plane < planes; ++plane) {
-      ptx::broadcast<kSlices>(worker_.panels.feeds[feed_].address(plane) + offset,
-                              staged + plane * kPlaneBytes + offset, kWarpBytes, counter);
+    const std::uint32_t to = worker_.panels.feeds[feed_].address() + first_row() * kRowBytes;
+    const std::byte* from = staged();
+    if (ptx::is_elected()) {
+      if (warp_ % 2 == 0) ptx::arrive_expecting(counter, planes * kPlaneBytes);
+      ptx::broadcast<kSlices>(to, from, kFeedWarpRows * kRowBytes, counter);
+      if (planes == 2)
+        ptx::broadcast<kSlices>(to + kPlaneBytes, from + kPlaneBytes, kFeedWarpRows * kRowBytes, counter);
     }
+    __syncwarp();
+    ++jobs_;
   }
 
   __device__ void prefetch_expanded(const Tile& tile) const {
-    constexpr int kWarpTokens = kTileTokens / kSlices / 2;
-    const int token = (Worker::slice() * 2 + Worker::warp() % 2) * kWarpTokens;
+    constexpr int kWarpTokens = kTileTokens / kWorkerImageWarps;
+    const int token = first_row() / kFeedWarpRows * kWarpTokens;
     const int tokens = min(tile.tokens - token, kWarpTokens);
     const auto* z = static_cast<const float*>(worker_.call.problem.expanded);
-    if (tokens > 0 && fresh_lane() == 0)
+    if (tokens <= 0) return;
+    if (ptx::is_elected())
       ptx::prefetch_floats(z + (worker_.first_token(tile) + token) * kHidden, tokens * kHidden);
-  }
-
-  __device__ void add_to_bias(const Patch& patch, float scale) {
-    float sums[8];
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float4 row = patch.vectors[i];
-      sums[i] = (row.x + row.y) + (row.z + row.w);
-    }
-    bias_ = fmaf(scatter_sums<1>(sums), scale, bias_);
-  }
-
-  __device__ void store_bias() const {
-    const float total = sum_over_lanes<8, 16>(bias_);
-    float* part = worker_.call.scratch.project_bias + (Worker::index() * kFeeds + feed_) * kChannels;
-    if (fresh_lane() % 16 < 8) part[first_row() + fresh_lane() % 8] = total;
+    __syncwarp();
   }
 
   const Worker& worker_;
+  int warp_;
   int feed_;
-  float normalized_factor_ = 1;
-  float bias_ = 0;  // db2, of one row for each lane
+  int jobs_ = 0;
 };
 
 }  // namespace nearlight::convnext::hopper

@@ -14,21 +14,21 @@ namespace nearlight::convnext::hopper {
 template <Precision Mode>
 inline constexpr int kRunTiles = Mode == Precision::fast ? 64 : 8;
 
-/// Sets each of a thread's 32 values to change(value, GELU of the slab's, index % 8). The values move through
-/// the same registers, eight at a time: unrolled, the code would take longer to fetch than to run.
+/// Sets each of a thread's 32 values to change(value, GELU of the slab's, index), unless the tile ends within
+/// a step before it.
 template <class Change>
-__device__ void combine_with_gelu(float (&values)[32], const Slab& slab, Gelu form, const Change& change) {
+__device__ void combine_with_gelu(float (&values)[32], const Slab& slab, int tokens, Gelu form,
+                                  const Change& change) {
   gpu::with_gelu(form, [&](auto known) {
-#pragma unroll 1
+#pragma unroll
     for (int step = 0; step < 4; ++step) {
-      Octet changed = Slabs::read(slab, step);
+      if (step == 1 && tokens <= kStepDepth) break;
+      const Octet z = Slabs::read(slab, step);
 #pragma unroll
       for (int i = 0; i < Octet::kSize; ++i) {
-        const float z = changed[i];
-        changed[i] = change(values[i], gpu::precise_gelu<known()>(z), i);
+        float& value = values[step * Octet::kSize + i];
+        value = change(value, gpu::precise_gelu<known()>(z[i]), i);
       }
-#pragma unroll
-      for (int i = 0; i < 32; ++i) values[i] = i < 24 ? values[i + Octet::kSize] : changed[i % Octet::kSize];
     }
   });
 }

@@ -56,32 +56,16 @@ __device__ inline float largest_of(float4 v) {
   return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
 }
 
-/// A thread's share of a panel: 8 rows of 4 columns.
+/// A thread's share of a warpgroup's 64 rows of a panel: 8 rows of 4 columns.
 struct Patch {
   float4 vectors[8];
 
-  /// `Threads` threads share 8 rows for every 16 of them.
-  template <int Threads>
-  __device__ static int first_row() {
-    return ptx::fresh_thread_index() % Threads / 16 * 8;
-  }
+  __device__ static int first_row() { return ptx::fresh_thread_index() % kWarpgroup / 16 * 8; }
   __device__ static int first_column() { return ptx::fresh_thread_index() % 16 * 4; }
 
-  __device__ void load_rows(const float* first, std::int64_t stride, bool wanted = true) {
+  __device__ void load_rows(const float* first, int stride) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i)
-      vectors[i] = wanted ? __ldg(reinterpret_cast<const float4*>(first + i * stride)) : float4{};
-  }
-
-  /// From a matrix that holds the transpose. Only the first `wanted` columns are read.
-  __device__ void load_columns(const float* first, int stride, int wanted) {
-    Octet columns[4] = {};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i < wanted) columns[i] = load_octet(first + i * stride);
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) vectors[i] = {columns[0][i], columns[1][i], columns[2][i], columns[3][i]};
+    for (int i = 0; i < 8; ++i) vectors[i] = __ldg(reinterpret_cast<const float4*>(first + i * stride));
   }
 
   [[nodiscard]] __device__ float largest_magnitude() const {
@@ -96,9 +80,8 @@ struct Patch {
     for (float4& v : vectors) v = {v.x * factor, v.y * factor, v.z * factor, v.w * factor};
   }
 
-  /// `panel` has a panel's layout, but in the workspace not its alignment.
   template <class Rounding>
-  __device__ void store(std::byte* panel, int first_row) const {
+  __device__ void store(Panel& panel, int first_row) const {
     const int place = Panel::offset(first_row, first_column() / 8) + first_column() % 8 * 2;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -107,7 +90,7 @@ struct Patch {
       const auto right = Rounding::round(values.z, values.w);
 #pragma unroll
       for (int plane = 0; plane < Rounding::kPlanes; ++plane) {
-        *reinterpret_cast<uint2*>(panel + plane * kPlaneBytes + (place ^ i * 16) + i * kRowBytes) = {
+        *reinterpret_cast<uint2*>(panel.planes[plane] + (place ^ i * 16) + i * kRowBytes) = {
             left.planes[plane], right.planes[plane]};
       }
     }

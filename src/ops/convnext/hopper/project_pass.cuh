@@ -31,7 +31,7 @@ class ProjectPass {
       if (number > 0 && start.start == 0) thread_.load_response(start.sample);
 #pragma unroll 1
       do {
-        add_tile(number, number > run_start);
+        add_tile(number, start.tokens - (number - run_start) * kTileTokens, number > run_start);
       } while (++number < run_end);
       add_to_s(s);
       if (number == sample_end) publish_s(s, start.sample);
@@ -67,12 +67,12 @@ class ProjectPass {
     ptx::publish_operands();
   }
 
-  __device__ void add_tile(int number, bool adds) {
+  __device__ void add_tile(int number, int tokens, bool adds) {
     const int left = worker_.tiles() - 1 - number;
     const int feed = left % 2;
     float activated[32] = {};
     thread_.slabs.wait(feed);
-    combine_with_gelu(activated, thread_.slabs.at(feed), worker_.call.problem.gelu,
+    combine_with_gelu(activated, thread_.slabs.at(feed), tokens, worker_.call.problem.gelu,
                       [](float, const gpu::Activation& activation, int) { return activation.value; });
     const Fragments<Split> fragments(activated);
     thread_.wait_for_feed(feed);

@@ -28,15 +28,16 @@ class Slabs {
 
   /// Starts the first tile, and W2: half of it in the other place, and half where its low parts will be.
   __device__ void start() const {
-    if (ptx::fresh_thread_index() % kWarpgroup != 0) return;
-    const int place = (worker_.tiles() - 1) % 2;
-    ptx::start_counter(counter(0), 1);
-    ptx::start_counter(counter(1), 1);
-    ptx::publish_counters();
-    ptx::arrive_expecting(counter(1 - place), 2 * sizeof(Slab));
-    copy(at(1 - place), maps_.project_weight, 0, 0, 1 - place);
-    copy(project_weight(), maps_.project_weight, 0, kTileTokens, 1 - place);
-    start_tile(place, 0);
+    Worker::let_leader([&] {
+      const int place = (worker_.tiles() - 1) % 2;
+      ptx::start_counter(counter(0), 1);
+      ptx::start_counter(counter(1), 1);
+      ptx::publish_counters();
+      ptx::arrive_expecting(counter(1 - place), 2 * sizeof(Slab));
+      copy(at(1 - place), maps_.project_weight, 0, 0, 1 - place);
+      copy(project_weight(), maps_.project_weight, 0, kTileTokens, 1 - place);
+      start_tile(place, 0);
+    });
   }
 
   __device__ void wait(int place) {
@@ -48,8 +49,8 @@ class Slabs {
   /// What was read must have been used by then, or `ptx::finish_reads` called.
   __device__ void refill(int place, int number) const {
     ptx::meet(kSlabFree + warpgroup_, kWarpgroup);
-    if (ptx::fresh_thread_index() % kWarpgroup == 0 && static_cast<unsigned>(number) < worker_.tiles())
-      start_tile(place, number);
+    if (static_cast<unsigned>(number) < worker_.tiles())
+      Worker::let_leader([&] { start_tile(place, number); });
   }
 
   __device__ static Octet read(const Slab& slab, int step) {

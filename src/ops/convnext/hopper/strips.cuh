@@ -121,18 +121,18 @@ class StripWarp {
     ptx::commit_copies();
   }
 
-  /// Takes the pixels from `first`, whose loads must have been started, and those every `step` after them.
+  /// Takes the pixels from `first`, whose loads must have been started, and then those from `after(first)`.
   /// Unrolled, the filter's rows run faster, but where a warp has few pixels their code takes longer to
   /// fetch.
-  template <bool Unrolled>
-  __device__ void run(int first, int step, const StripFilter& filter) const {
+  template <bool Unrolled, class After>
+  __device__ void run(int first, const After& after, const StripFilter& filter) const {
     const int pixels = call_.problem.shape.tokens();
     float sums[kFilterSize][8] = {};
     float bias = 0;
 #pragma unroll
     for (int i = 0; i < kFilterSize; ++i) sums_[i * kWarpSize + lane_index()] = 0;
 #pragma unroll 1
-    for (int place = 0; first < pixels; first += step, place ^= 1) {
+    for (int place = 0; first < pixels; first = after(first), place ^= 1) {
       ptx::wait_for_copies<0>();
       __syncwarp();
       float* stage = grad_conv(place);
@@ -140,9 +140,9 @@ class StripWarp {
       copy_pairs(strip.x, memory_ + own_pixel());
       copy_pairs(strip.grad_x, memory_ + kWarpPixels + own_pixel());
       __syncwarp();
-      if (first + step < pixels) {
-        start_images(first + step);
-        start_grad_conv(first + step, place ^ 1);
+      if (const int next = after(first); next < pixels) {
+        start_images(next);
+        start_grad_conv(next, place ^ 1);
       }
       if constexpr (Unrolled) {
 #pragma unroll

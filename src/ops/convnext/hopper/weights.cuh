@@ -32,7 +32,7 @@ __device__ float stage_expand_weight(const Worker& worker) {
     float peak = 0;
 #pragma unroll 1
     for (int first_row = 0; first_row < kPanelRows; first_row += kPatchRows) {
-      const int row = first_row + Patch::first_row<kWarpgroup>();
+      const int row = first_row + Patch::first_row();
       const int hidden = row / 16 * 16 + row / 8 % 2;
       Patch halves[2];
 #pragma unroll
@@ -48,8 +48,7 @@ __device__ float stage_expand_weight(const Worker& worker) {
       for (int half = 0; half < 2; ++half) {
         peak = fmaxf(peak, halves[half].largest_magnitude());
         if constexpr (kScales) halves[half].scale(scale.factor());
-        halves[half].template store<ExpandWeightForm<Mode>>(
-            reinterpret_cast<std::byte*>(&worker.panels.expand_weight[half]), row);
+        halves[half].template store<ExpandWeightForm<Mode>>(worker.panels.expand_weight[half], row);
       }
     }
     ptx::publish_operands();

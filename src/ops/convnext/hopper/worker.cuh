@@ -65,7 +65,8 @@ struct Signals {
   std::uint64_t inbox_full;
   std::uint64_t slab_full[2][2];                           // [warpgroup][expanded, spare_expanded]
   alignas(16) float grad_expanded_peaks[2][kHiddenWarps];  // for two tiles in turn, each warp's largest |dZ|
-  float grad_expanded_units[2];  // what a 1 stands for in each warpgroup's rows of the panel
+  float grad_expanded_units[2];            // what a 1 stands for in each warpgroup's rows of the panel
+  alignas(16) float inbox_units[kSlices];  // and in each part of the inbox
   float expand_bias[kSliceHidden];
   float row_means[kSliceHidden];  // of W1·wl
   float weight_peaks[kWarpgroup / kWarpSize];
@@ -96,6 +97,9 @@ struct HalfScale {
   __device__ static HalfScale of(float peak) {
     return {max(static_cast<int>(__float_as_uint(peak) >> 23U & 0xffU), kLeast)};
   }
+
+  /// One of fewer scales, so that values of about the same size mostly get the same.
+  [[nodiscard]] __device__ HalfScale coarse() const { return {exponent | 7}; }
 
   /// It takes the largest value to just below 2¹⁵.
   [[nodiscard]] __device__ float factor() const { return __int_as_float((268 - exponent) << 23); }
@@ -150,6 +154,14 @@ struct Worker {
   /// One arrival for the warp, in each of the worker's blocks.
   __device__ static void tell_all(std::uint64_t& counter) {
     if (fresh_lane() < kSlices) ptx::arrive_in_block(fresh_lane(), ptx::shared_address(&counter));
+  }
+
+  /// One thread of the warpgroup does `work`, behind `ptx::is_elected` alone.
+  template <class Work>
+  __device__ static void let_leader(const Work& work) {
+    if (warp() % 4 != 0) return;
+    if (ptx::is_elected()) work();
+    __syncwarp();
   }
 
   __device__ static void wait(std::uint64_t& counter, int phase) {
