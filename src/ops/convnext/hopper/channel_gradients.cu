@@ -15,7 +15,7 @@ constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kAmongWeightSum = 1;  // a barrier
 constexpr int kFirstWeightThread = kThreads - WeightSum::kThreads;
 constexpr int kFirstWeightWarp = kFirstWeightThread / kWarpSize;
-constexpr int kHeadStart = 2 * kFirstWeightWarp;  // the warps' turns that pass while the weights are added up
+constexpr int kHeadStart = 3 * kFirstWeightWarp;  // the warps' turns that pass while the weights are added up
 
 constexpr std::size_t shared_bytes_for(int width) {
   return sizeof(StripFilter) + sizeof(float) * kWarps * strip_floats(width);
@@ -72,11 +72,7 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   const auto after = [](int pixel) {
     return pixel + (pixel < kHeadStart * kWarpPixels ? kFirstWeightWarp : kWarps) * kWarpPixels;
   };
-  if (turns > 2 * kWarps) {
-    strips.run<true>(first, after, filter);
-  } else if (has_strips) {
-    strips.run<false>(first, after, filter);
-  }
+  if (has_strips) strips.run(first, after, filter);
   __syncthreads();
   if (thread_index() < kDepthwiseSums) {
     const float sum = sum_terms<2>(0, busy_warps, 1, [&](int warp) {

@@ -24,8 +24,6 @@ class ExpandPass {
       const int number = tiles - 1 - done;
       float grad[32];
       if (done > 0) thread_.wait_for_feed(kGradFeed);
-      // One after the other, so that one's GELU runs beside the other's products.
-      if (thread_.slabs.warpgroup() == 1) ptx::meet(kSecondGroupsTurn, kHiddenThreads);
       multiply_by_project_weight(grad);
       if (number > 0) Worker::tell_all(worker_.signals.feed_free[kGradFeed]);
       if (number < sample_start) {
@@ -46,7 +44,8 @@ class ExpandPass {
       if (number == 0) hand_over(by_tile, tile_scale, done);
       thread_.wait_for_feed(kNormalizedFeed);
       start_product(thread_.sums, by_row, worker_.panels.feeds[kNormalizedFeed], !starts_run);
-      if constexpr (!kFast) thread_.slabs.refill(0, number - 1);
+      if constexpr (!kFast) thread_.slabs.meet();
+      thread_.slabs.refill(0, number - 1);
       ptx::wait_for_products<0>(thread_.sums);
       if (number > 0) {
         Worker::tell_all(worker_.signals.feed_free[kNormalizedFeed]);
@@ -85,7 +84,6 @@ class ExpandPass {
           grad_y + ((i < 8 ? kPlaneBytes : 0) + step * kStepBytes) / 16, true);
     }
     ptx::commit_products();
-    if (thread_.slabs.warpgroup() == 0) ptx::arrive(kSecondGroupsTurn, kHiddenThreads);
     ptx::wait_for_products<0>(grad);
   }
 
@@ -96,7 +94,7 @@ class ExpandPass {
       bias_[h] += value;
       return value;
     };
-    combine_with_gelu(grad, thread_.slabs.at(0), tokens, worker_.call.problem.gelu, change);
+    combine_with_gelu<false>(grad, thread_.slabs.at(0), tokens, worker_.call.problem.gelu, change);
   }
 
   __device__ void hand_over(const Fragments<ActivationForm<Mode>>& grad_expanded, HalfScale scale,
@@ -154,7 +152,7 @@ class ExpandPass {
     if (fresh_lane() == 0) warp_peaks[fresh_warp() % kHiddenWarps] = warp_peak;
     const auto outgrows = [&](int h) { return HalfScale::of(peaks[h]).exponent > row_scales_[h].exponent; };
     if (__any_sync(0xffffffffU, static_cast<int>(outgrows(0) || outgrows(1))) != 0) shrink_row_scales(peaks);
-    thread_.slabs.refill(0, worker_.tiles() - 2 - done);
+    thread_.slabs.meet();
     return HalfScale::of(largest_of(reinterpret_cast<const float4*>(warp_peaks)[thread_.slabs.warpgroup()]))
         .coarse();
   }

@@ -14,21 +14,27 @@ namespace nearlight::convnext::hopper {
 template <Precision Mode>
 inline constexpr int kRunTiles = Mode == Precision::fast ? 64 : 8;
 
-/// Sets each of a thread's 32 values to change(value, GELU of the slab's, index), unless the tile ends within
-/// a step before it.
-template <class Change>
+/// Sets each of a thread's 32 values to change(value, GELU of the slab's, index % 8), or to zero in the steps
+/// of 16 tokens that lie beyond the sample. Z is loaded a step ahead, since products starve loads. The values
+/// move through the same registers: a long `change`, unrolled, takes longer to fetch than to run.
+template <bool Unrolled, class Change>
 __device__ void combine_with_gelu(float (&values)[32], const Slab& slab, int tokens, Gelu form,
                                   const Change& change) {
+  constexpr int kSteps = kTileTokens / kStepDepth;
+  constexpr int kUnrolledSteps = Unrolled ? kSteps : 1;
+  Octet next = Slabs::read(slab, 0);
   gpu::with_gelu(form, [&](auto known) {
+#pragma unroll kUnrolledSteps
+    for (int step = 0; step < kSteps; ++step) {
+      Octet changed = next;
+      if (!Unrolled || step + 1 < kSteps) next = Slabs::read(slab, (step + 1) % kSteps);
+      if (step * kStepDepth < tokens) {
 #pragma unroll
-    for (int step = 0; step < 4; ++step) {
-      if (step == 1 && tokens <= kStepDepth) break;
-      const Octet z = Slabs::read(slab, step);
-#pragma unroll
-      for (int i = 0; i < Octet::kSize; ++i) {
-        float& value = values[step * Octet::kSize + i];
-        value = change(value, gpu::precise_gelu<known()>(z[i]), i);
+        for (int i = 0; i < Octet::kSize; ++i)
+          changed[i] = change(values[i], gpu::precise_gelu<known()>(changed[i]), i);
       }
+#pragma unroll
+      for (int i = 0; i < 32; ++i) values[i] = i < 24 ? values[i + Octet::kSize] : changed[i % Octet::kSize];
     }
   });
 }

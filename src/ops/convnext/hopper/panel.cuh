@@ -125,12 +125,13 @@ __device__ inline float centre_row(float4& first, float4& second, const Octet& n
 __device__ inline Octet read_transposed(const std::byte* boxes, int box_bytes, int step) {
   constexpr int kBoxColumns = kRowBytes / sizeof(float);
   const int column = ptx::fresh_thread_index() % kWarpgroup / 4 * 2;
-  const std::byte* box = boxes + column / kBoxColumns * box_bytes + column % 4 * sizeof(float);
+  const std::uint32_t box =
+      ptx::shared_address(boxes) + column / kBoxColumns * box_bytes + column % 4 * sizeof(float);
   Octet values;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int offset = Panel::offset(fresh_lane() % 4 * 2 + i % 2, column % kBoxColumns / 4);
-    const float2 pair = *reinterpret_cast<const float2*>(box + offset + (2 * step + i / 2) * 8 * kRowBytes);
+    const float2 pair = ptx::load_shared_pair(box + offset + (2 * step + i / 2) * 8 * kRowBytes);
     values[i / 2 * 4 + i % 2] = pair.x;
     values[i / 2 * 4 + i % 2 + 2] = pair.y;
   }

@@ -55,6 +55,7 @@ class ProjectPass {
       for (int i = 0; i < Octet::kSize; ++i) halves[step / 4][step % 4 * Octet::kSize + i] = values[i];
     }
     ptx::finish_reads();
+    slabs.meet();
     slabs.refill(place, 1);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -72,11 +73,12 @@ class ProjectPass {
     const int feed = left % 2;
     float activated[32] = {};
     thread_.slabs.wait(feed);
-    combine_with_gelu(activated, thread_.slabs.at(feed), tokens, worker_.call.problem.gelu,
-                      [](float, const gpu::Activation& activation, int) { return activation.value; });
+    combine_with_gelu<true>(activated, thread_.slabs.at(feed), tokens, worker_.call.problem.gelu,
+                            [](float, const gpu::Activation& activation, int) { return activation.value; });
     const Fragments<Split> fragments(activated);
     thread_.wait_for_feed(feed);
     start_product(thread_.sums, fragments, worker_.panels.feeds[feed], adds);
+    thread_.slabs.meet();
     thread_.slabs.refill(feed, number + 2);
     ptx::wait_for_products<0>(thread_.sums);
     if (left > 0) Worker::tell_all(worker_.signals.feed_free[feed]);

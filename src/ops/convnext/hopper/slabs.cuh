@@ -45,10 +45,12 @@ class Slabs {
     phases_ ^= 1U << place;
   }
 
-  /// Once the whole warpgroup has read a place, starts another tile into it, if the worker has that tile.
-  /// What was read must have been used by then, or `ptx::finish_reads` called.
+  /// Frees the places that the warpgroup has read. What was read must have been used by then, or
+  /// `ptx::finish_reads` called.
+  __device__ void meet() const { ptx::meet(kSlabFree + warpgroup_, kWarpgroup); }
+
+  /// Starts another tile into a free place, if the worker has that tile.
   __device__ void refill(int place, int number) const {
-    ptx::meet(kSlabFree + warpgroup_, kWarpgroup);
     if (static_cast<unsigned>(number) < worker_.tiles())
       Worker::let_leader([&] { start_tile(place, number); });
   }

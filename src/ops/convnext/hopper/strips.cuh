@@ -122,15 +122,11 @@ class StripWarp {
   }
 
   /// Takes the pixels from `first`, whose loads must have been started, and then those from `after(first)`.
-  /// Unrolled, the filter's rows run faster, but where a warp has few pixels their code takes longer to
-  /// fetch.
-  template <bool Unrolled, class After>
+  template <class After>
   __device__ void run(int first, const After& after, const StripFilter& filter) const {
     const int pixels = call_.problem.shape.tokens();
     float sums[kFilterSize][8] = {};
     float bias = 0;
-#pragma unroll
-    for (int i = 0; i < kFilterSize; ++i) sums_[i * kWarpSize + lane_index()] = 0;
 #pragma unroll 1
     for (int place = 0; first < pixels; first = after(first), place ^= 1) {
       ptx::wait_for_copies<0>();
@@ -144,17 +140,8 @@ class StripWarp {
         start_images(next);
         start_grad_conv(next, place ^ 1);
       }
-      if constexpr (Unrolled) {
 #pragma unroll
-        for (int i = 0; i < kFilterSize; ++i) strip.add_row(filter, i, sums[i]);
-      } else {
-#pragma unroll 1
-        for (int i = 0; i < kFilterSize; ++i) {
-          float row_sums[8] = {};
-          strip.add_row(filter, i, row_sums);
-          sums_[i * kWarpSize + lane_index()] += scatter_sums<1>(row_sums);
-        }
-      }
+      for (int i = 0; i < kFilterSize; ++i) strip.add_row(filter, i, sums[i]);
       bias += strip.own_sum();
       __syncwarp();
       copy_pairs(reinterpret_cast<float (&)[kStripPixels]>(stage[own_pixel()]), strip.grad_x);
@@ -166,10 +153,8 @@ class StripWarp {
         }
       });
     }
-    if constexpr (Unrolled) {
 #pragma unroll
-      for (int i = 0; i < kFilterSize; ++i) sums_[i * kWarpSize + lane_index()] = scatter_sums<1>(sums[i]);
-    }
+    for (int i = 0; i < kFilterSize; ++i) sums_[i * kWarpSize + lane_index()] = scatter_sums<1>(sums[i]);
     sums_[kFilterSize * kWarpSize + lane_index()] = sum_over_lanes<1, 8>(bias);
   }
 

@@ -80,7 +80,6 @@ enum Barrier : std::uint8_t {
   kSlabFree = 4,
   kAmongHidden = 6,
   kAmongNorm,
-  kSecondGroupsTurn,
 };
 inline constexpr int kHiddenAndNorm = kHiddenThreads + kWarpgroup;
 
