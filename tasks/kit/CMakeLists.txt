@@ -42,4 +42,8 @@ foreach(header IN ITEMS bfloat16.hpp call.hpp draw.hpp launch.cuh library.hpp li
                         random.hpp scan.hpp status.hpp)
   nearlight_ship(${header} lib/nearlight/include/kit)
 endforeach()
+file(GLOB skeletons CONFIGURE_DEPENDS gpu/*.cuh)
+foreach(header IN LISTS skeletons)
+  nearlight_ship("${header}" lib/nearlight/include/kit/gpu)
+endforeach()
 nearlight_ship("${PROJECT_SOURCE_DIR}/src/core/host_device.hpp" lib/nearlight/include/core)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -195,3 +196,38 @@ def test_a_timed_case_passes_on_a_gpu(tmp_path):
     done = nearlight("bench", "rms-norm", *options, gpus=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads((tmp_path / "run.json").read_text())["cases"][0]["speedup"] > 1
+
+
+KERNELS = sorted(ROOT.glob("tasks/*/solutions/*.cu"))
+
+
+def test_every_kernel_is_its_tasks_own_solution():
+    kinds = {task["name"]: task["solution"] for task in json.loads(nearlight("task", "list", "--json").stdout)}
+    for kernel in KERNELS:
+        assert kinds[kernel.stem] == "own"
+        installed = INSTALLED / kernel.parent.parent.name / kernel.stem / "solution.cu"
+        assert installed.read_text() == kernel.read_text()
+
+
+def test_on_the_cpu_a_peer_stands_in_for_a_kernel():
+    done = nearlight("eval", "softmax", "--device=cpu", "--coverage=quick")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "solution_cpu.py" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "name", ["rope", "top-k-mask", "layer-norm-backward", "volume-render", "median-filter", "lamb"]
+)
+def test_a_kernel_of_each_skeleton_passes_on_a_gpu(name):
+    require("cuda")
+    done = nearlight("bench", name, "--device=cuda", "--effort=scan", "--no-peers", gpus=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_compiled_peer_of_an_update_leaves_nothing_to_copy():
+    folder = INSTALLED / "optimizer/lion"
+    gradient, w, m = torch.randn(67).bfloat16(), torch.randn(67), torch.randn(67)
+    expected = runpy.run_path(folder / "baseline.py")["run"](gradient, 0.1, 0.5, w, m)
+    results = runpy.run_path(folder / "peer_compile_cuda.py")["run"](gradient, 0.1, 0.5, w, m)
+    assert [result.data_ptr() for result in results] == [w.data_ptr(), m.data_ptr()]
+    assert all(map(torch.equal, results, expected))

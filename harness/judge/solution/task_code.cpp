@@ -209,6 +209,9 @@ Solution own_solution(const Task& task, Device device) {
   for (const char* name : {"solution.py", "solution.json"}) {
     if (fs::exists(task.folder / name)) return read_solution(task.folder / name);
   }
+  // Where Nearlight's solution is for a GPU, one of the task's peers stands in.
+  if (const fs::path peer = task.folder / "solution_cpu.py"; is_installed(task) && fs::exists(peer))
+    return read_solution(peer);
   if (auto reference = python_reference(task)) return *reference;
   const auto baseline = find_baseline(task, device);
   if (!baseline)

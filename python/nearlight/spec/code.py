@@ -86,6 +86,16 @@ def _run(spec: Spec, function: Function, working: str | None, *, widens: bool = 
     )
 
 
+def _run_in_place(spec: Spec) -> str:
+    """Where all results are updates, the judge copies those that come back anew. A compiler fuses that copy."""
+    given = ", ".join(_given(*item, spec.precision) for item in spec.arguments.items())
+    return (
+        f"def run({', '.join(spec.arguments)}):\n"
+        f"    {', '.join(f'new_{name}' for name in spec.updates)} = {spec.function.__name__}({given})\n"
+        f"    return {', '.join(f'{name}.copy_(new_{name})' for name in spec.updates)}\n"
+    )
+
+
 def _run_check(spec: Spec, check: Function) -> str:
     seen = spec.arguments | {f"new_{name}": result for name, result in spec.results.items()}
     given = ", ".join(_given(*item, "float64") for item in seen.items())
@@ -110,7 +120,9 @@ def code_of(spec: Spec, family: Family) -> dict[str, str]:
         baseline += _NO_TF32
     peers = {f"peer_{peer.__name__}.py": _file(family, _run(spec, peer, None)) for peer in spec.peers}
     if spec.compiles:
-        peers["peer_compile_cuda.py"] = baseline + _COMPILED
+        is_copied = not spec.outputs and any(one.dtype.is_float and not one.stored for one in spec.updates.values())
+        formula = _file(family, _run_in_place(spec)) if is_copied else baseline
+        peers["peer_compile_cuda.py"] = formula + _COMPILED
     files = {
         "reference.py": "from nearlight_child.draws import Draw, stored_as\n" + reference,
         "baseline.py": baseline,
