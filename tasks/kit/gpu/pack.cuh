@@ -194,21 +194,22 @@ __device__ auto load(const T* from) {
   return widened(fetch<Width>(from));
 }
 
+/// To global memory.
 template <typename T, int Width>
 __device__ void store(T* to, const Stored<T, Width>& stored) {
   using Given = Stored<T, Width>;
   using Access = AccessOf<Given::kAlignment>;
   auto* const accesses = reinterpret_cast<Access*>(to);
   const unsigned* const words = stored.words;
-  // The intrinsic keeps the compiler from splitting a wide store.
   if constexpr (Given::kBytes <= 4) {
     *accesses = static_cast<Access>(words[0]);
   } else if constexpr (Given::kBytes == 8) {
-    __stwb(accesses, make_uint2(words[0], words[1]));
+    ptx::store_global(accesses, make_uint2(words[0], words[1]));
   } else {
 #pragma unroll
     for (int at = 0; at < Given::kWords; at += 4)
-      __stwb(accesses + (at / 4), make_uint4(words[at], words[at + 1], words[at + 2], words[at + 3]));
+      ptx::store_global(accesses + (at / 4),
+                        make_uint4(words[at], words[at + 1], words[at + 2], words[at + 3]));
   }
 }
 

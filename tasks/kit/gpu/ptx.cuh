@@ -22,6 +22,17 @@ __device__ void copy_async(void* shared, const void* global) {
   }
 }
 
+// The compiler may split a plain store of several words.
+__device__ inline void store_global(uint2* to, uint2 words) {
+  asm("st.global.wb.v2.u32 [%0], {%1, %2};" ::"l"(to), "r"(words.x), "r"(words.y) : "memory");
+}
+
+__device__ inline void store_global(uint4* to, uint4 words) {
+  asm("st.global.wb.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words.x), "r"(words.y), "r"(words.z),
+      "r"(words.w)
+      : "memory");
+}
+
 __device__ inline void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int Pending>
@@ -67,7 +78,7 @@ class Mailbox {
   /// For the delivery of this number, from 0.
   __device__ void wait([[maybe_unused]] int delivery) {
 #if NEARLIGHT_USES_CLUSTERS
-    for (unsigned is_done = 0; is_done == 0;) {
+    for (unsigned is_done = 0; is_done == 0;) {  // NOLINT(bugprone-infinite-loop)
       asm volatile(
           "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
           : "=r"(is_done)

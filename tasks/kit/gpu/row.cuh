@@ -96,7 +96,7 @@ class Row : public Team {
 
   /// The total of `term(place)` over this thread's packs.
   template <typename Term>
-  [[nodiscard]] __device__ auto own(Term term) const {
+  __device__ auto own(Term term) const {
     decltype(term(place(0))) value{};
     each([&](const Place<Width>& at) { value = joined(value, term(at)); });
     return value;
