@@ -49,7 +49,7 @@ def slot_mapping(table: Tensor, offsets: Tensor, at: Tensor, size: int) -> Tenso
     from 0; the tokens from the last on are padding, and get −1. A position in `at` is from 0 to M·S − 1.
     """
     tokens = torch.arange(len(at), dtype=offsets.dtype, device=at.device)
-    sequence = torch.bucketize(tokens, offsets[1:-1], right=True)
+    sequence = torch.bucketize(tokens, offsets[:-1], right=True) - 1
     return torch.where(tokens < offsets[-1], table[sequence, at // size].long() * size + at % size, -1)
 
 

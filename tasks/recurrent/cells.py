@@ -60,7 +60,7 @@ def causal_conv1d(x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> T
     The sequences lie end to end. `offsets` rises from 0 to T, and a sequence may be empty. W is at most 4.
     """
     tokens = torch.arange(len(x), dtype=offsets.dtype, device=x.device)
-    position = tokens - offsets[torch.bucketize(tokens, offsets[1:], right=True)]
+    position = tokens - offsets[torch.bucketize(tokens, offsets, right=True) - 1]
     y = bias
     for lag, tap in enumerate(weight.flip(1).unbind(1)):
         y = y + torch.where(position[:, None] >= lag, x.roll(lag, 0), 0) * tap

@@ -106,7 +106,7 @@ def sample_categorical(logits: Tensor, temperatures: Tensor, uniforms: Tensor) -
 def with_gumbel_noise(logits: Tensor, temperatures: Tensor, seeds: Tensor) -> Tensor:
     """The hash is in unsigned 32-bit arithmetic."""
     counters = torch.arange(logits.shape[1], device=logits.device)
-    bits = (seeds[:, None] - counters * 0x61C88647) & 0xFFFFFFFF  # Inductor refuses a factor over 2³¹ here
+    bits = (seeds[:, None] - counters * 0x61C88647) & 0xFFFFFFFF
     bits = ((bits ^ (bits >> 16)) * 0x21F0AAAD) & 0xFFFFFFFF
     bits = ((bits ^ (bits >> 15)) * 0x735A2D97) & 0xFFFFFFFF
     uniforms = (bits >> 8).to(logits.dtype) / 2**24

@@ -284,7 +284,7 @@ def volume_render(densities: Tensor, steps: Tensor, colours: Tensor, offsets: Te
     Ray r has the samples from `offsets[r]` up to `offsets[r + 1]`, from front to back; there may be none. The
     offsets rise from 0 to S. Densities are not negative.
     """
-    rays = torch.searchsorted(offsets[1:], torch.arange(len(steps), device=steps.device).int(), right=True)
+    rays = torch.searchsorted(offsets, torch.arange(len(steps), device=steps.device).int(), right=True) - 1
     thickness = densities * steps
     # One sum over all rays needs float64; a sum for each ray would not.
     before = F.pad(thickness.double().cumsum(0), (1, 0))
