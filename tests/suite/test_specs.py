@@ -202,7 +202,9 @@ KERNELS = sorted(ROOT.glob("tasks/*/solutions/*.cu"))
 
 
 def test_every_kernel_is_its_tasks_own_solution():
-    kinds = {task["name"]: task["solution"] for task in json.loads(nearlight("task", "list", "--json").stdout)}
+    kinds = {
+        task["name"]: task["solution"] for task in json.loads(nearlight("task", "list", "--json").stdout)
+    }
     for kernel in KERNELS:
         assert kinds[kernel.stem] == "own"
         installed = INSTALLED / kernel.parent.parent.name / kernel.stem / "solution.cu"

@@ -87,7 +87,7 @@ def _run(spec: Spec, function: Function, working: str | None, *, widens: bool = 
 
 
 def _run_in_place(spec: Spec) -> str:
-    """Where all results are updates, the judge copies those that come back anew. A compiler fuses that copy."""
+    """Where all results are updates, the judge copies any that come back anew. A compiler fuses that."""
     given = ", ".join(_given(*item, spec.precision) for item in spec.arguments.items())
     return (
         f"def run({', '.join(spec.arguments)}):\n"
@@ -120,7 +120,9 @@ def code_of(spec: Spec, family: Family) -> dict[str, str]:
         baseline += _NO_TF32
     peers = {f"peer_{peer.__name__}.py": _file(family, _run(spec, peer, None)) for peer in spec.peers}
     if spec.compiles:
-        is_copied = not spec.outputs and any(one.dtype.is_float and not one.stored for one in spec.updates.values())
+        is_copied = not spec.outputs and any(
+            one.dtype.is_float and not one.stored for one in spec.updates.values()
+        )
         formula = _file(family, _run_in_place(spec)) if is_copied else baseline
         peers["peer_compile_cuda.py"] = formula + _COMPILED
     files = {
