@@ -5,8 +5,9 @@
 // columns and then the channels. Pixels outside every whole patch are left out. Statistics are [P · p · p],
 // in the same order.
 //
-// All tensors are contiguous and on one device. Images and matrices are float32, bfloat16 or float16, each
-// as it likes, and on a GPU start at a multiple of 16 bytes. Everything else, and all arithmetic, is float32.
+// All tensors are contiguous and on one device. Images, matrices, `weight` and `bias` are float32,
+// bfloat16 or float16, each as it likes; on a GPU the first two start at a multiple of 16 bytes. Everything
+// else, and all arithmetic, is float32.
 // C is a multiple of 8. Both passes run on the stream, do not wait, and repeat bit for bit.
 #pragma once
 

@@ -202,6 +202,21 @@ Array read_memory(const Name& name, nb::handle value) {
   return array;
 }
 
+std::optional<TensorView> peek(nb::handle array) {
+  const DLPackExchangeAPI* const table = kind_of({"peek", "array"}, array).table;
+  if (table == nullptr) return std::nullopt;
+  DLTensor tensor;
+  if (table->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  try {
+    return to_view(tensor);
+  } catch (const InvalidArgument&) {
+    return std::nullopt;
+  }
+}
+
 Array read(const Name& name, nb::handle value) {
   Array array = read_memory(name, value);
   const bool is_complex = array.view.dtype == DType::c64 || array.view.dtype == DType::c128;

@@ -4,6 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -76,6 +77,9 @@ Dims dims_of(nb::handle numbers);
 
 /// For an array that is known to be aligned and no lazy view, such as a new one.
 Array read_memory(const Name& name, nb::handle value);
+
+/// Its memory, if its library tells of that at next to no cost. It never raises for an array.
+std::optional<TensorView> peek(nb::handle array);
 
 /// The array's memory as it is. Autograd is not asked.
 Array read(const Name& name, nb::handle value);

@@ -114,8 +114,8 @@ NB_MODULE(_native, module) {
   module.def("built_with_cuda", built_with_cuda);
   module.def("machine_has_nvidia_gpu", machine_has_nvidia_gpu);
   binding::bind_arrays(module);
-  binding::bind_channel_norm(module);
   binding::bind_convnext(module);
+  binding::bind_downsampling(module);
   binding::bind_layers(module);
   binding::bind_linalg(module);
   binding::bind_movement(module);

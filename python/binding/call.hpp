@@ -59,8 +59,8 @@ inline Device device_at(std::optional<int> cuda_index) {
 inline StreamView stream_at(std::uintptr_t handle) { return {reinterpret_cast<void*>(handle)}; }
 
 void bind_arrays(nb::module_& module);
-void bind_channel_norm(nb::module_& module);
 void bind_convnext(nb::module_& module);
+void bind_downsampling(nb::module_& module);
 void bind_layers(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_movement(nb::module_& module);

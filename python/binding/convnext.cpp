@@ -8,6 +8,7 @@
 #include "call.hpp"
 #include "core/workspace.hpp"
 #include "ops/convert/convert.hpp"
+#include "ops/convnext/direct/inference.hpp"
 
 namespace nearlight::binding {
 
@@ -139,6 +140,8 @@ class Pass {
 
   explicit Pass(std::string_view operation) : operation_(operation) {}
 
+  [[nodiscard]] const Array& leader() const { return leader_; }
+
   [[nodiscard]] std::string variant(std::string on_gpu) const {
     return leader_.view.device.is_cuda() ? std::move(on_gpu) : "";
   }
@@ -255,6 +258,12 @@ void block_forward(nb::handle x, nb::handle parameters, nb::handle sample_scale,
           saved.empty() ? std::nullopt : std::optional(pass.saved(nb::tuple(nb::handle(saved)), kPrepared)),
       .pixel_tokens = pass.pixel_tokens(settings.pixel_tokens())};
   const convnext::Options options = settings.options(pass.variant(std::move(variant)));
+  if (const auto direct = convnext::direct::Inference::of(arguments, options)) {
+    run_with_workspace(
+        pass.leader(), [&] { return direct->workspace_bytes(); },
+        [&](const Context& context) { direct->run(context); });
+    return;
+  }
   convnext::Parameters no_gradients;
   pass.run(
       arguments.parameters, no_gradients,

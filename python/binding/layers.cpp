@@ -1,5 +1,5 @@
-// The usual case of `nearlight._block.recipe.unchanged_layers`, which every call of a patched block asks.
-// Whatever is not plainly the same is left to that function.
+// The usual cases of `unchanged_layers` and `_parameters` in nearlight._block, which every call of a patched
+// block asks. Whatever is not plainly the same is left to those functions.
 #include <algorithm>
 #include <array>
 #include <vector>
@@ -12,6 +12,7 @@ namespace {
 struct ModuleAttributes {
   nb::handle dict = PyUnicode_InternFromString("__dict__");
   nb::handle modules = PyUnicode_InternFromString("_modules");
+  nb::handle parameters = PyUnicode_InternFromString("_parameters");
   nb::handle training = PyUnicode_InternFromString("training");
   std::array<nb::handle, 4> hooks{
       PyUnicode_InternFromString("_forward_hooks"), PyUnicode_InternFromString("_forward_pre_hooks"),
@@ -92,8 +93,46 @@ nb::object same_layers(nb::handle block, const nb::tuple& layers, const nb::tupl
   return modules;
 }
 
+bool has_shape(const TensorView& view, nb::handle shape) {
+  if (PyTuple_Size(shape.ptr()) != std::ssize(view.shape)) return false;
+  Py_ssize_t axis = 0;
+  return std::ranges::all_of(view.shape, [&](std::int64_t extent) {
+    return PyLong_AsLongLong(item(shape, axis++).ptr()) == extent;
+  });
+}
+
+/// `places` are a recipe's parameters. Each must be of a `plain` type, on x's device, and have x's dtype or,
+/// under autocast, float32.
+nb::object same_parameters(const nb::list& modules, const nb::tuple& places, nb::handle x, bool autocast,
+                           const nb::tuple& plain) {
+  const std::optional<TensorView> image = peek(x);
+  if (!image) return nb::none();
+  nb::list parameters;
+  for (const nb::handle place : places) {
+    if (place.is_none()) {
+      parameters.append(place);
+      continue;
+    }
+    const nb::object own =
+        nb::getattr(modules[nb::cast<std::size_t>(item(place, 0))], module_attributes().parameters);
+    const nb::handle parameter = entry(own, item(place, 1));
+    if (!parameter.is_valid() ||
+        holds_for_all(plain, [&](nb::handle kind) { return !parameter.type().is(kind); }))
+      return nb::none();
+    const std::optional<TensorView> view = peek(parameter);
+    if (!view || view->device != image->device || !has_shape(*view, item(place, 2)) ||
+        !(view->dtype == image->dtype || (autocast && view->dtype == DType::f32)))
+      return nb::none();
+    parameters.append(parameter);
+  }
+  return parameters;
+}
+
 }  // namespace
 
-void bind_layers(nb::module_& module) { module.def("same_layers", same_layers); }
+void bind_layers(nb::module_& module) {
+  module.def("same_layers", same_layers);
+  module.def("same_parameters", same_parameters);
+}
 
 }  // namespace nearlight::binding

@@ -95,8 +95,8 @@ cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
     NEARLIGHT_CALL_LT(cublasLtMatmulDescSetAttribute, &operation, attribute, static_cast<const void*>(&value),
                       sizeof(Value));
   };
-  set(product.order == Depth::along_rows ? CUBLASLT_MATMUL_DESC_TRANSA : CUBLASLT_MATMUL_DESC_TRANSB,
-      CUBLAS_OP_T);
+  if (product.order == Depth::along_rows) set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  if (product.order == Depth::down_columns) set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T);
   if (product.bias != nullptr) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set_bias(operation, product.bias);
@@ -131,11 +131,12 @@ struct Recipe {
 };
 
 Recipe work_out(cublasLtHandle_t handle, const LibraryProduct& product, std::size_t workspace_bytes) {
-  const auto operand = [&](int extent) {
-    return product.order == Depth::along_rows ? layout_of(product.operand_dtype, extent, product.depth)
-                                              : layout_of(product.operand_dtype, product.depth, extent);
+  const auto operand = [&](int extent, bool runs_along_rows) {
+    return runs_along_rows ? layout_of(product.operand_dtype, extent, product.depth)
+                           : layout_of(product.operand_dtype, product.depth, extent);
   };
-  Recipe recipe{operand(product.rows), operand(product.columns),
+  Recipe recipe{operand(product.rows, product.order != Depth::down_columns),
+                operand(product.columns, product.order == Depth::along_rows),
                 layout_of(product.result_dtype, product.rows, product.columns), operation_of(product)};
   auto preference = preference_for(workspace_bytes);
   cublasLtMatmulHeuristicResult_t choice{};

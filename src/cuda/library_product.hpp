@@ -9,13 +9,17 @@
 
 namespace nearlight::cuda {
 
-/// Which way the depth runs in both row-major operands.
+/// What cuBLASLt's manual recommends from Hopper on.
+inline constexpr std::size_t kLibraryWorkspaceBytes = std::size_t{32} << 20U;
+
+/// Which way the depth runs in the row-major operands.
 enum class Depth : std::uint8_t {
-  along_rows,    // result = left [rows, depth] · right [columns, depth]ᵀ
-  down_columns,  // result = left [depth, rows]ᵀ · right [depth, columns]
+  along_rows,       // result = left [rows, depth] · right [columns, depth]ᵀ
+  down_columns,     // result = left [depth, rows]ᵀ · right [depth, columns]
+  along_then_down,  // result = left [rows, depth] · right [depth, columns]
 };
 
-/// result = product + bias + addend, summed in float32. Every pointer and row is aligned to 16 bytes.
+/// result = product + bias + addend, summed in float32. Every pointer is aligned to 16 bytes.
 struct LibraryProduct {
   Depth order = Depth::along_rows;
   int rows = 0;
@@ -37,7 +41,8 @@ bool has_library_products();
 /// Runs on the current device, with the context's workspace. It repeats bit for bit.
 void run(const LibraryProduct& product, const Context& context);
 
-/// The same for float32 without the library: unrounded, and several times as slow.
+/// The same for float32 without the library: unrounded, and several times as slow. Rows are aligned too, and
+/// the depth runs the same way in both operands.
 void run_in_floats(const LibraryProduct& product, const Context& context);
 
 }  // namespace nearlight::cuda

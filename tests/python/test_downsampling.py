@@ -22,7 +22,7 @@ from downsampling_layers import (
 )
 from torch.utils import checkpoint
 
-from nearlight._downsampling.calls import Settings
+from nearlight._downsampling.calls import Parameters, Settings
 
 BOTH = pytest.mark.parametrize("make", [stem, downsampling])
 FORMATS = (torch.channels_last, torch.contiguous_format)
@@ -79,6 +79,14 @@ def test_rows_and_samples_err_at_most_twice_as_much_as_pytorchs(device, make, ca
         rows = [result if exact.dim() > 1 else [result] for result in (ours[name], theirs[name], exact)]
         for index, (our, their, right) in enumerate(zip(*rows, strict=True)):
             assert error(our, right) <= max(2 * error(their, right), 1e-6), (name, index)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_form_in_16_bits(device, name):
+    original, patched = pair(LAYERS[name](), device)
+    x = input_for(original, device, (31, 28))
+    assert_close(step(patched, x, dtype=torch.float16), exact_step(original, x), 3e-3)
+    assert ran_kernels(patched) == [True]
 
 
 @BOTH
@@ -219,12 +227,12 @@ def test_the_fake_kernels_agree_with_the_real_ones(device, make):
         torch.library.opcheck(backward, arguments, test_utils=tests[:2])
 
 
-@pytest.mark.parametrize(("at", "name"), list(enumerate(["weight", "bias", "scale", "shift"])))
+@pytest.mark.parametrize(("at", "name"), list(enumerate(Parameters._fields)))
 def test_the_operator_refuses_a_parameter_of_another_shape(device, at, name):
     layer = downsampling().to(device)
     norm, convolution = layer
     parameters = [convolution.weight, convolution.bias, norm.weight, norm.bias]
     parameters[at] = parameters[at][..., 1:]
     settings = Settings(False, torch.bfloat16, torch.bfloat16, 1e-6, "chw,,cw,c")
-    with pytest.raises(ValueError, match=f"fold: {name} must have shape"):
+    with pytest.raises(ValueError, match=f"forward: {name} must have shape"):
         torch.ops.nearlight.downsampling_forward(input_for(layer, device), *parameters, *settings)

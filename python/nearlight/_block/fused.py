@@ -202,6 +202,39 @@ def fault_of_image(x: torch.Tensor, axes: str, channels: int) -> str:
     return "" if x.is_cpu else f"is on the {x.device.type} device"
 
 
+def _parameters(
+    recipe: Recipe,
+    layers: list[Any],
+    x: torch.Tensor,
+    branch: torch.dtype,
+    autocast: bool,
+    plain: tuple[type, ...],
+) -> list[Any] | str:
+    """In the kernels' order."""
+    if not torch.compiler.is_compiling():
+        same: list[Any] | None = _library.native().same_parameters(
+            layers, recipe.parameters, x, autocast, PLAIN_TENSORS
+        )
+        if same is not None:
+            return same
+    device = x.device
+    parameters: list[Any] = []
+    for place in recipe.parameters:
+        parameter: Any = None
+        if place is not None:
+            layer, name, shape = place
+            parameter = parameter_of(layers[layer], name)
+            if type(parameter) not in plain or parameter.shape != shape:
+                return f"no longer has a plain tensor of its former shape as {path_of(recipe, layer, name)}"
+            if parameter.device != device:
+                return f"has {path_of(recipe, layer, name)} on another device than its input"
+            dtype = parameter.dtype
+            if dtype != branch and not (autocast and dtype in DTYPES):
+                return f"has {path_of(recipe, layer, name)} in {dtype}, but computes in {branch}"
+        parameters.append(parameter)
+    return parameters
+
+
 def _run(
     recipe: Recipe,
     layers: list[Any],
@@ -228,20 +261,9 @@ def _run(
         return "has an RMSNorm without an eps, whose default for 16 bits depends on PyTorch's version"
 
     plain = _EXPORTED_TENSORS if exporting else PLAIN_TENSORS
-    parameters: list[Any] = []
-    for place in recipe.parameters:
-        parameter: Any = None
-        if place is not None:
-            layer, name, shape = place
-            parameter = parameter_of(layers[layer], name)
-            if type(parameter) not in plain or parameter.shape != shape:
-                return f"no longer has a plain tensor of its former shape as {path_of(recipe, layer, name)}"
-            if parameter.device != device:
-                return f"has {path_of(recipe, layer, name)} on another device than its input"
-            dtype = parameter.dtype
-            if dtype != branch and not (autocast and dtype in DTYPES):
-                return f"has {path_of(recipe, layer, name)} in {dtype}, but computes in {branch}"
-        parameters.append(parameter)
+    parameters = _parameters(recipe, layers, x, branch, autocast, plain)
+    if isinstance(parameters, str):
+        return parameters
     for adapter in adapters:
         for tensor in lora.tensors_of(adapter):
             if type(tensor) not in plain or tensor.device != device or tensor.dtype not in DTYPES:

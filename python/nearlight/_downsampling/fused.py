@@ -78,7 +78,8 @@ def _run(known: LayerRecipe, layers: list[Any], x: torch.Tensor, dtype: torch.dt
     # Autocast gives a convolution's result in 16 bits, and LayerNorm's in float32.
     y_dtype = torch.float32 if autocast and known.is_stem else dtype
     layout = strided_output_layout(recipe.steps, x, parameters[0])
-    return operators.layer(x, parameters, Settings(known.is_stem, dtype, y_dtype, recipe.norm_eps, layout))
+    settings = Settings(known.is_stem, dtype, y_dtype, recipe.norm_eps, layout, torch.is_grad_enabled())
+    return operators.layer(x, parameters, settings)
 
 
 def _note(log: Log, outcome: Ran | str) -> None:

@@ -17,7 +17,9 @@ from nearlight._torch import torch
 Tensor = torch.Tensor
 
 _PARAMETERS = "Tensor conv_weight, Tensor? conv_bias, Tensor norm_weight, Tensor? norm_bias"
-_SETTINGS = "bool is_stem, ScalarType product_dtype, ScalarType y_dtype, float eps, str layout"
+_SETTINGS = (
+    "bool is_stem, ScalarType product_dtype, ScalarType y_dtype, float eps, str layout, bool trains=True"
+)
 _SAVED = "Tensor patches, Tensor rstd, Tensor? convolved, Tensor? mean"
 _WANTED = "SymInt height, SymInt width, ScalarType x_dtype, bool grad_x, bool grad_conv_weight"
 _RESULTS = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
@@ -107,6 +109,8 @@ def _gradients(ctx: Any, grads: Sequence[Any], *, direct: bool) -> tuple[Any, ..
 def _remember(
     ctx: Any, x: Tensor, parameters: Sequence[Any], settings: Settings, results: Sequence[Any]
 ) -> None:
+    if not settings.trains:
+        raise ValueError("downsampling: trains must be True where autograd records the call")
     patches, rstd, convolved, mean = results[1:]
     if settings.is_stem:
         ctx.mark_non_differentiable(rstd, convolved, mean)
@@ -182,6 +186,6 @@ def layer(x: Tensor, parameters: Sequence[Any], settings: Settings) -> Any:
     """The layer's output, recorded by autograd if need be."""
     if is_watched():
         return torch.ops.nearlight.downsampling_forward(x, *parameters, *settings)[0]
-    if torch.is_grad_enabled():
+    if settings.trains:
         return _apply_layer(x, *parameters, settings)[0]
     return calls.forward(x, Parameters(*parameters), settings)[0]

@@ -1,1 +1,1 @@
-nearlight_part(channel_norm cpu.cpp dispatch.cpp fold.cpp WITH_CUDA cuda/fold.cu cuda/passes.cu)
+nearlight_part(channel_norm cpu.cpp dispatch.cpp WITH_CUDA cuda/passes.cu)

@@ -30,6 +30,12 @@ void write_row(Rows rows, std::size_t row, std::span<const float> values) {
                          rows.dtype == DType::bf16 ? narrow_to_bfloat16 : narrow_to_float16);
 }
 
+std::vector<float> row_of(Rows vector, const Image& image, float if_missing) {
+  std::vector<float> values(static_cast<std::size_t>(image.channels), if_missing);
+  if (vector.data != nullptr) read_row(vector, 0, values);
+  return values;
+}
+
 float mean_of(std::span<const float> a) {
   return static_cast<float>(std::reduce(a.begin(), a.end(), 0.0) / static_cast<double>(a.size()));
 }
@@ -60,6 +66,8 @@ void for_each_pixel(const Image& image, const Plan& plan, const Visit& visit) {
 
 void run(const Forward& problem, const Plan& plan) {
   const Forward& p = problem;
+  const std::vector<float> weight = row_of(p.weight, p.image, 1);
+  const std::vector<float> bias = row_of(p.bias, p.image, 0);
   for_each_pixel(p.image, plan, [&](std::size_t, std::uint32_t pixel, std::span<float> x, std::span<float>) {
     const int token = p.image.token_of(pixel);
     if (token == kLeftOut) return;
@@ -67,8 +75,7 @@ void run(const Forward& problem, const Plan& plan) {
     const float mean = mean_of(x);
     for (float& value : x) value -= mean;
     const float rstd = 1 / std::sqrt(mean_of_products(x, x) + p.eps);
-    for (std::size_t c = 0; c < x.size(); ++c)
-      x[c] = (x[c] * rstd * (p.weight == nullptr ? 1 : p.weight[c])) + (p.bias == nullptr ? 0 : p.bias[c]);
+    for (std::size_t c = 0; c < x.size(); ++c) x[c] = (x[c] * rstd * weight[c]) + bias[c];
     write_row(p.y, static_cast<std::size_t>(token), x);
     if (p.mean != nullptr) p.mean[token] = mean;
     p.rstd[token] = rstd;
@@ -77,6 +84,7 @@ void run(const Forward& problem, const Plan& plan) {
 
 void run(const Backward& problem, const Plan& plan) {
   const Backward& p = problem;
+  const std::vector<float> weight = row_of(p.weight, p.image, 1);
   const auto channels = static_cast<std::size_t>(p.image.channels);
   const auto workers = static_cast<std::size_t>(plan.workers);
   const auto partial = [&](std::size_t sum, std::size_t worker, std::size_t c) -> float& {
@@ -97,7 +105,7 @@ void run(const Backward& problem, const Plan& plan) {
       if (p.mean != nullptr) xhat[c] = (xhat[c] - p.mean[token]) * rstd;
       partial(0, worker, c) += g[c] * xhat[c];
       partial(1, worker, c) += g[c];
-      g[c] *= p.weight[c];
+      g[c] *= weight[c];
     }
     const float mean = mean_of(g);
     const float along = mean_of_products(g, xhat);

@@ -70,6 +70,12 @@ class Tensors {
     return floats(name, tensor, image_.channels, use);
   }
 
+  Rows affine(std::string_view name, const TensorView* tensor) {
+    if (tensor == nullptr) return {};
+    const DType dtype = check_float_dtype(check_, name, *tensor);
+    return {take(name, *tensor, dtype, {image_.channels}, Use::read), dtype};
+  }
+
   float* per_token(std::string_view name, const TensorView* tensor, Use use) {
     return floats(name, tensor, patches_ * area_, use);
   }
@@ -130,7 +136,7 @@ struct CheckedBackward {
                 .saved = tensors.patches("saved", a.saved, Use::read),
                 .mean = tensors.per_token("mean", if_given(a.mean), Use::read),
                 .rstd = tensors.per_token("rstd", &a.rstd, Use::read),
-                .weight = tensors.per_channel("weight", &a.weight, Use::read),
+                .weight = tensors.affine("weight", &a.weight),
                 .grad_x = tensors.pixels("grad_x", a.grad_x, Use::written),
                 .sums = {tensors.per_channel("grad_weight", &a.grad_weight, Use::written),
                          tensors.per_channel("grad_bias", &a.grad_bias, Use::written),
@@ -152,8 +158,8 @@ void forward(const ForwardArguments& arguments, StreamView stream) {
     tensors.check().fail("eps", fmt::format("must be positive, finite and not subnormal, but is {}", a.eps));
   const Forward problem{.image = tensors.image(),
                         .x = tensors.pixels("x", a.x, Use::read),
-                        .weight = tensors.per_channel("weight", if_given(a.weight), Use::read),
-                        .bias = tensors.per_channel("bias", if_given(a.bias), Use::read),
+                        .weight = tensors.affine("weight", if_given(a.weight)),
+                        .bias = tensors.affine("bias", if_given(a.bias)),
                         .eps = a.eps,
                         .y = tensors.patches("y", a.y, Use::written),
                         .mean = tensors.per_token("mean", if_given(a.mean), Use::written),

@@ -46,8 +46,8 @@ struct Rows {
 struct Forward {
   Image image{};
   Rows x{};
-  const float* weight = nullptr;
-  const float* bias = nullptr;
+  Rows weight{};  // one row, or none
+  Rows bias{};
   float eps = 0;
   Rows y{};
   float* mean = nullptr;
@@ -63,7 +63,7 @@ struct Backward {
   Rows saved{};
   const float* mean = nullptr;
   const float* rstd = nullptr;
-  const float* weight = nullptr;
+  Rows weight{};
   Rows grad_x{};
   float* sums[kSums]{};           // the last may be null
   float* partial_sums = nullptr;  // [kSums, workers, C]

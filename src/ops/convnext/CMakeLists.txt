@@ -4,6 +4,11 @@ nearlight_part(convnext dispatch.cpp forward_plan.cpp plan.cpp sol.cpp validate.
   WITH_CUDA ${portable} ../../cuda/float_product.cu ../../cuda/library_product.cpp)
 target_compile_definitions(nearlight_convnext PRIVATE NEARLIGHT_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 
+if(NOT NEARLIGHT_MAIN_JOB_ONLY)
+  file(GLOB kernels CONFIGURE_DEPENDS direct/*.cu)
+  nearlight_part(convnext_direct direct/inference.cpp WITH_CUDA ${kernels})
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp)
 nearlight_part(convnext_cpu ${sources} LIBRARIES nearlight_blas)
 # These let selects and square roots vectorise. Unlike fast-math they keep NaN, Inf and the order of sums.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/workspace.hpp"
+#include "cuda/library_product.hpp"
 #include "cuda/operand_matrix.hpp"
 #include "ops/convnext/problem.hpp"
 #include "ops/convnext/rounding.hpp"
@@ -17,8 +18,7 @@ inline constexpr int kDepthwiseTile = 14;      // pixels, each way
 inline constexpr int kDepthwiseChannels = 16;  // channels a block
 inline constexpr int kSweepColumns = 128;      // hidden channels a block of a sweep over Z
 
-/// What cuBLASLt's manual recommends from Hopper on.
-inline constexpr std::size_t kLibraryWorkspaceBytes = std::size_t{32} << 20U;
+using cuda::kLibraryWorkspaceBytes;
 
 enum class Products : std::uint8_t {
   fused,    // ours, with GELU and GRN in their prologues and epilogues

@@ -40,11 +40,14 @@ struct Channels {
   [[nodiscard]] __device__ bool exist() const { return octet * Octet::kSize < count; }
   [[nodiscard]] __device__ int at(int i) const { return i / kQuad * (count / 2) + octet * kQuad + i % kQuad; }
 
-  [[nodiscard]] __device__ Octet of(const float* vector, float if_missing) const {
+  [[nodiscard]] __device__ Octet of(Rows vector, float if_missing) const {
     Octet values;
+    cuda::with_element_type(vector.dtype, [&]<class T>(T) {
+      const T* from = static_cast<const T*>(vector.data);
 #pragma unroll
-    for (int i = 0; i < Octet::kSize; ++i)
-      values[i] = vector != nullptr && exist() ? vector[at(i)] : if_missing;
+      for (int i = 0; i < Octet::kSize; ++i)
+        values[i] = from != nullptr && exist() ? static_cast<float>(from[at(i)]) : if_missing;
+    });
     return values;
   }
 

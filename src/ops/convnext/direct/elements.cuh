@@ -1,0 +1,28 @@
+#pragma once
+
+#include "cuda/element.cuh"
+#include "cuda/ptx/async_copy.cuh"
+#include "ops/convnext/direct/steps.hpp"
+
+namespace nearlight::convnext::direct {
+
+/// Calls `visit` with a value of the 16-bit type that everything has.
+template <class Visitor>
+void with_type_of(const Call& call, const Visitor& visit) {
+  if (call.problem.dtype == DType::bf16) {
+    visit(__nv_bfloat16{});
+  } else {
+    visit(__half{});
+  }
+}
+
+template <class T>
+__device__ cuda::Octet octet_at(const void* tensor, std::int64_t offset) {
+  return cuda::PackedOctet<T>::load(tensor, offset).unpacked();
+}
+
+__device__ inline void prefetch_at(const void* tensor, std::int64_t offset) {
+  ptx::prefetch_to_l2(static_cast<const std::uint16_t*>(tensor) + offset);
+}
+
+}  // namespace nearlight::convnext::direct

@@ -1,0 +1,1 @@
+nearlight_part(downsampling cpu_steps.cpp layers.cpp WITH_CUDA gpu_steps.cu)
