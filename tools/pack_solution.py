@@ -70,8 +70,10 @@ def sources(hardware: str) -> dict[str, str]:
     return found | {"LICENSE": read(ROOT / "LICENSE")}
 
 
-def solution(name: str, author: str, hardware: str) -> dict[str, Any]:
+def solution(name: str, author: str, hardware: str, precision: str) -> dict[str, Any]:
     on_hopper = hardware == "H100"
+    files = sources(hardware)
+    files[packed_name(BINDING)] = f"#define NEARLIGHT_PRECISION {precision}\n" + files[packed_name(BINDING)]
     return {
         "name": name,
         "definition": DEFINITION,
@@ -95,7 +97,7 @@ def solution(name: str, author: str, hardware: str) -> dict[str, Any]:
                 "ld_flags": ["-fopenmp"],
             },
         },
-        "sources": [{"path": path, "content": text} for path, text in sorted(sources(hardware).items())],
+        "sources": [{"path": path, "content": text} for path, text in sorted(files.items())],
     }
 
 
@@ -107,10 +109,12 @@ def main() -> int:
     parser.add_argument(
         "--hardware", choices=["B200", "H100", "LOCAL"], default="B200", help="what to compile for"
     )
+    parser.add_argument("--precision", choices=["accurate", "fast"], default="accurate")
     arguments = parser.parse_args()
     if not arguments.name.strip() or not arguments.author.strip():
         parser.error("--name and --author must not be empty")
-    text = json.dumps(solution(arguments.name, arguments.author, arguments.hardware), indent=1) + "\n"
+    packed = solution(arguments.name, arguments.author, arguments.hardware, arguments.precision)
+    text = json.dumps(packed, indent=1) + "\n"
     if arguments.output is None:
         sys.stdout.write(text)
         return 0

@@ -115,6 +115,14 @@ def test_the_flags_reach_the_file(tmp_path):
     assert solution["spec"]["entry_point"].split("::")[0] in [each["path"] for each in solution["sources"]]
 
 
+@pytest.mark.parametrize(("flags", "precision"), [([], "accurate"), (["--precision", "fast"], "fast")])
+def test_the_precision_reaches_the_entry(flags, precision):
+    solution = json.loads(pack(*flags).stdout)
+    sources = {each["path"]: each["content"] for each in solution["sources"]}
+    entry = sources[solution["spec"]["entry_point"].split("::")[0]]
+    assert entry.startswith(f"#define NEARLIGHT_PRECISION {precision}\n")
+
+
 @pytest.mark.parametrize("hardware", ["B200", "H100", "LOCAL"])
 def test_hoppers_kernels_go_only_to_a_target_that_has_their_instructions(hardware):
     solution = json.loads(pack("--hardware", hardware).stdout)

@@ -10,6 +10,10 @@
 
 #include "nearlight/sol.hpp"
 
+#ifndef NEARLIGHT_PRECISION
+#define NEARLIGHT_PRECISION accurate
+#endif
+
 namespace nearlight::sol {
 namespace {
 
@@ -58,12 +62,13 @@ void run(const pybind11::args& arguments) {
   }
   const ConvNextV2Inputs inputs = inputs_of(arguments, std::make_index_sequence<kTensorInputs>());
   const ConvNextV2Gradients gradients = gradients_of(arguments, std::make_index_sequence<kGradients>());
-  const std::size_t bytes = convnextv2_backward_workspace_bytes(inputs, gradients);
+  const Options options{.precision = convnext::Precision::NEARLIGHT_PRECISION};
+  const std::size_t bytes = convnextv2_backward_workspace_bytes(inputs, gradients, options);
   // The allocator reuses this only in stream order, so it may be dropped on return.
   const at::Tensor workspace = at::empty({static_cast<std::int64_t>(bytes)},
                                          arguments[0].cast<at::Tensor>().options().dtype(at::kByte));
   convnextv2_backward(inputs, gradients,
-                      {current_stream(inputs.grad_output.device), workspace.data_ptr(), bytes});
+                      {current_stream(inputs.grad_output.device), workspace.data_ptr(), bytes}, options);
 }
 
 }  // namespace
