@@ -195,6 +195,37 @@ def test_hard_inputs_over_128(name, dtype, device):
         check(matrix, *(result[at] for result in results))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_very_tall_matrices_with_many_columns(dtype, gpu):
+    """Their QR goes through windows of columns, and has no pivots."""
+    plain = gaussian((8200, 83), dtype)
+    repeated = np.hstack([plain[:, :20], 0 * plain[:, :20], plain[:, :40]])
+    graded = plain * np.geomspace(1e-30, 1, 83).astype(dtype)
+    scaled = [plain[:, :65] * scale for scale in extreme_scales(dtype)]
+    matrices = [plain, repeated, graded, *scaled, 0 * plain, gaussian((8193, 300), dtype), plain[:200, :9]]
+    spoilt = plain.copy()
+    spoilt[-1, -1] = np.nan
+    *results, status = through(gpu, linalg.svd)([*matrices, plain.T, spoilt], return_status=True)
+    assert status.tolist() == [linalg.OK] * (len(matrices) + 1) + [linalg.NOT_FINITE]
+    for a, *own in zip([*matrices, plain.T], *results, strict=False):
+        check_svd(a, *own)
+
+    pair = np.stack([plain, graded])
+    for a, s, *own in zip(
+        pair, through(gpu, linalg.svdvals)(pair), *through(gpu, linalg.polar)(pair), strict=True
+    ):
+        check_polar(a, *own)
+        assert_small((s - np.linalg.svdvals(wide(a)))[None], norm(a), dtype, 50)
+
+    plan = linalg.QrPlan([a.shape for a in matrices])
+    qs, rs = through(gpu, plan)(plan.a.join(matrices))
+    for a, q, r in zip(matrices, plan.q.split(qs), plan.r.split(rs), strict=True):
+        scale = near_one(a)
+        assert not np.tril(r, -1).any()
+        assert_small(wide(a) * scale - q @ (wide(r) * scale), len(r) * norm(a * scale), dtype, 15)
+        assert_orthonormal(q, 15)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("name", METHODS)
 def test_hard_inputs_over_512(name, dtype, gpu):

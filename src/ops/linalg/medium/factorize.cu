@@ -3,7 +3,7 @@
 namespace nearlight::linalg::medium {
 namespace {
 
-void factorize_small_cores(const Stages& stages) {
+void factorize_cores(const Stages& stages) {
   const Schedule& schedule = stages.schedule;
   const Memory& memory = stages.call.memory;
   const Job job = core_job(stages.job);
@@ -15,6 +15,7 @@ void factorize_small_cores(const Stages& stages) {
     small::factorize(job, schedule.equal_cores, operands, stages.device, context);
   if (!schedule.core_groups.empty())
     small::factorize(job, schedule.core_groups, schedule.core_table, operands, stages.device, context);
+  factorize(job, schedule.large_cores, operands, stages.device, context);
 }
 
 void factorize_wave(Job job, const Schedule& schedule, const FactorizationOperands& operands,
@@ -32,7 +33,7 @@ void factorize_wave(Job job, const Schedule& schedule, const FactorizationOperan
     reflect(stages);
     reflect_held(stages);
     rotate(stages);
-    factorize_small_cores(stages);
+    factorize_cores(stages);
   }
   expand_held(stages);
   if (has_vectors(job.method)) expand(stages);

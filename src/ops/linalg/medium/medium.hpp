@@ -53,6 +53,7 @@ struct Schedule {
   EqualFactorizations equal_cores{};  ///< the small ones
   std::vector<small::Group> core_groups{};
   const Factorization* core_table = nullptr;
+  std::vector<Schedule> large_cores{};  ///< the waves of those that are neither small nor rotated
 
   std::size_t cores_workspace_bytes = 0;
   std::size_t areas_bytes = 0;
@@ -71,7 +72,7 @@ struct Memory {
 
 /// What the kernel that reflects keeps in shared memory, beside its rows.
 constexpr std::size_t reflecting_bytes(std::size_t element_bytes) {
-  return kLargestRank * (6 * element_bytes + 4) + 256;
+  return kLargestRank * (6 * element_bytes + 4) + 1024;
 }
 
 Waves schedule(Job job, const EqualFactorizations& batch, const DeviceProperties& device);
@@ -88,7 +89,7 @@ std::size_t workspace_bytes(const Waves& waves);
 void factorize(Job job, const Waves& waves, const FactorizationOperands& operands,
                const DeviceProperties& device, const Context& context);
 
-/// What the kernel for small matrices does to a core.
+/// What is done to a core that is not rotated.
 inline Job core_job(Job job) {
   return {has_vectors(job.method) ? Method::svd : Method::svdvals, job.dtype, job.most_sweeps};
 }

@@ -8,6 +8,9 @@
 // A core that is to be rotated is pivoted. A column's norm less its entry of R names the next x. The next
 // pass has the true norms, and is repeated if cancellation has spoilt that choice. All blocks add the same
 // numbers in the same order, so they choose alike.
+//
+// The passes over a very tall B would all go to global memory. So they visit only a window of columns, whose
+// reflectors the other columns then get all at once.
 
 #include "ops/linalg/medium/crew.cuh"
 
@@ -43,6 +46,8 @@ struct SharedStorage {
   int keys[2][kWarps];
   T x_head;
   Real<T> x_squares;
+  T turns[kWindowColumns];  // of the window's steps
+  Real<T> weights[kWindowColumns];
 };
 
 template <class T>
@@ -57,9 +62,6 @@ class Reflector {
         most_rows_(ceil_div(crew.height, crew.members)),
         first_row_(min(crew.member * most_rows_, crew.height)),
         rows_(min(most_rows_, crew.height - first_row_)),
-        lanes_(kThreads / crew.rank),
-        lane_(cuda::thread_index() / crew.rank),
-        column_(cuda::thread_index() % crew.rank),
         pivots_(crew.is_rotated(crew.call.method)) {
     const bool is_shared = sizeof(T) * most_rows_ * crew.stride() <= panel_bytes;
     panel_ = is_shared
@@ -69,10 +71,25 @@ class Reflector {
 
   __device__ void run() {
     const Scaling<R> scaling = load();
-    int last = -1;  // the column whose reflector is yet to be applied
-    int x = 0;
 #pragma unroll 1
-    for (int k = 0; k < crew_.rank;) {
+    for (int first = 0; first < crew_.rank; first += width_) {
+      width_ = crew_.has_windows() ? min(kWindowColumns, crew_.rank - first) : crew_.rank;
+      reflect_window(first, scaling);
+      if (crew_.has_windows()) reflect_others(first, scaling);
+    }
+    if (has_vectors(crew_.call.method)) store_reflectors();
+  }
+
+ private:
+  __device__ void reflect_window(int first, Scaling<R> scaling) {
+    lanes_ = kThreads / width_;
+    lane_ = cuda::thread_index() / width_;
+    column_ = first + cuda::thread_index() % width_;
+    step_ = kNoStep;
+    int last = -1;  // the column whose reflector is yet to be applied
+    int x = first;
+#pragma unroll 1
+    for (int k = first; k < first + width_;) {
       const Sums<T> sums = over_crew(pass(k, x, last));
       const T head = owns_column() ? heads()[column_] : T{};
       ++passes_;
@@ -93,10 +110,8 @@ class Reflector {
       ++k;
       x = pivots_ ? kColumnMask - (next & kColumnMask) : k;
     }
-    if (has_vectors(crew_.call.method)) store_reflectors();
   }
 
- private:
   [[nodiscard]] __device__ T* row(int own_row) const {
     return panel_ + std::int64_t{own_row} * crew_.stride();
   }
@@ -194,7 +209,7 @@ class Reflector {
     __syncthreads();
     if (!owns_column()) return sums;
 #pragma unroll 8
-    for (int lane = 1; lane < lanes_; ++lane) sums += shared_.parts[lane * crew_.rank + column_];
+    for (int lane = 1; lane < lanes_; ++lane) sums += shared_.parts[lane * width_ + cuda::thread_index()];
     return sums;
   }
 
@@ -251,18 +266,122 @@ class Reflector {
       shared_.columns[k] = x;
       shared_.inverse_norms[k] = inverse_norm;
       shared_.diagonal[k] = diagonal;
+      shared_.turns[k % kWindowColumns] = turn;
+      shared_.weights[k % kWindowColumns] = weight;
     }
     if (k % crew_.members != crew_.member) return entry;
 
     const Method method = crew_.call.method;
-    crew_.at(crew_.area.core)[k * crew_.rank + column_] = entry;
-    if (is_qr(method) && !is_finite(scaling.undone(entry))) atomicOr(&crew_.progress().overflows, 1);
+    store_in_core(k, column_, entry, scaling);
     if (has_vectors(method) && !waits) {
       crew_.at(crew_.area.couplings)[step_ + k * crew_.rank] =
           column_ == x ? number<T>(weight) : conjugate(along) * shared_.inverse_norms[step_];
       if (column_ == x) crew_.at(crew_.area.phases)[k] = turn;
     }
     return entry;
+  }
+
+  __device__ void store_in_core(int k, int column, T entry, Scaling<R> scaling) const {
+    crew_.at(crew_.area.core)[k * crew_.rank + column] = entry;
+    if (is_qr(crew_.call.method) && !is_finite(scaling.undone(entry)))
+      atomicOr(&crew_.progress().overflows, 1);
+  }
+
+  /// Calls `visit(own_row, entry, ys)` on a part of a column, from the window's first row down, with the
+  /// window's reflectors in that row.
+  template <class Visit>
+  __device__ void for_rows_of_column(int first, bool wanted, const Visit& visit) const {
+    constexpr int kTileRows = sizeof(shared_.parts) / sizeof(T) / kWindowColumns;
+    constexpr int kInFlight = sizeof(T) == 16 ? 2 : 8;
+    T* const tile = reinterpret_cast<T*>(shared_.parts);
+    const int lanes = kThreads / crew_.rank;
+#pragma unroll 1
+    for (int top = max(first - first_row_, 0); top < rows_; top += kTileRows) {
+      const int end = min(top + kTileRows, rows_);
+      for (int i = cuda::thread_index(); i < (end - top) * kWindowColumns; i += kThreads) {
+        const int j = i % kWindowColumns;
+        tile[i] = j < width_ ? reflector(top + i / kWindowColumns, first + j) : T{};
+      }
+      __syncthreads();
+#pragma unroll 1
+      for (int at = top + cuda::thread_index() / crew_.rank; wanted && at < end; at += kInFlight * lanes) {
+        T entries[kInFlight];
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i)
+          entries[i] = row(at + i * lanes < end ? at + i * lanes : at)[cuda::thread_index() % crew_.rank];
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) {
+          if (const int own_row = at + i * lanes; own_row < end)
+            visit(own_row, entries[i], tile + (own_row - top) * kWindowColumns);
+        }
+      }
+      __syncthreads();
+    }
+  }
+
+  /// Gives yᴴ B for the window's reflectors, row-major.
+  __device__ const T* project_on_window(int first) {
+    const int rank = crew_.rank;
+    const int lanes = kThreads / rank;
+    const int entries = kWindowColumns * rank;
+    const bool works = cuda::thread_index() < lanes * rank;
+    T* const sums = crew_.at(crew_.area.window_sums(rank, crew_.members));
+    T* const parts = sums + entries;
+    T own[kWindowColumns]{};
+    for_rows_of_column(first, works, [&](int, T entry, const T* ys) {
+#pragma unroll
+      for (int j = 0; j < kWindowColumns; ++j) own[j] = add_product(own[j], conjugate(ys[j]), entry);
+    });
+    T* const own_parts = parts + ((crew_.member * lanes + cuda::thread_index() / rank) * entries +
+                                  cuda::thread_index() % rank);
+#pragma unroll
+    for (int j = 0; j < kWindowColumns; ++j) {
+      if (works) own_parts[j * rank] = own[j];
+    }
+    meeting_.hold();
+    const int warp = cuda::warp_index() * crew_.members + crew_.member;
+    for (int at = warp * cuda::kWarpSize + cuda::lane_index(); at < entries; at += crew_.members * kThreads) {
+      T sum{};
+#pragma unroll 8
+      for (int part = 0; part < crew_.members * lanes; ++part) sum = sum + parts[part * entries + at];
+      sums[at] = sum;
+    }
+    meeting_.hold();
+    return sums;
+  }
+
+  /// Reflects the columns after the window. For those before it, the same sums are the couplings.
+  __device__ void reflect_others(int first, Scaling<R> scaling) {
+    const T* const sums = project_on_window(first);
+    const int rank = crew_.rank;
+    const int column = cuda::thread_index() % rank;
+    if (crew_.member == 0 && cuda::thread_index() < first) {
+      for (int k = first; k < first + width_; ++k) {
+        store_in_core(k, column, T{}, scaling);
+        crew_.at(crew_.area.couplings)[column + k * rank] =
+            conjugate(sums[(k - first) * rank + column]) * shared_.inverse_norms[column];
+      }
+    }
+    if (first + width_ == rank) return;
+    T factors[kWindowColumns];
+#pragma unroll
+    for (int j = 0; j < kWindowColumns; ++j) {
+      T along = sums[j * rank + column];
+#pragma unroll
+      for (int i = 0; i < j; ++i)
+        along = add_product(along, sums[j * rank + first + i] * shared_.inverse_norms[first + i], factors[i]);
+      factors[j] = along * -shared_.weights[j];
+    }
+    const bool works = cuda::thread_index() < kThreads / rank * rank && column >= first + width_;
+    for_rows_of_column(first, works, [&](int own_row, T entry, const T* ys) {
+#pragma unroll
+      for (int j = 0; j < kWindowColumns; ++j) entry = add_product(entry, ys[j], factors[j]);
+      row(own_row)[column] = entry;
+    });
+    for (int k = max(first, first_row_); k < min(first + width_, first_row_ + rows_); ++k) {
+      if (works && cuda::thread_index() < rank)
+        store_in_core(k, column, conjugate(shared_.turns[k - first]) * row(k - first_row_)[column], scaling);
+    }
   }
 
   [[nodiscard]] __device__ T reflector(int own_row, int k) const {
@@ -292,11 +411,12 @@ class Reflector {
   int most_rows_;
   int first_row_;
   int rows_;
-  int lanes_;  // the threads that share a column; those left over idle
-  int lane_;
-  int column_;
   bool pivots_;
   T* panel_;
+  int width_ = 0;  // of the window
+  int lanes_ = 0;  // the threads that share a column; those left over idle
+  int lane_ = 0;
+  int column_ = 0;
   int passes_ = 0;
   int step_ = kNoStep;  // at which this thread's column was x
 };

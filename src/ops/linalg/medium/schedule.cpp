@@ -70,6 +70,10 @@ class Planner {
     return small::is_svd(job_.method) && std::min(matrix.rows, matrix.columns) <= kLargestSmallCore;
   }
 
+  [[nodiscard]] bool has_large_core(const Factorization& matrix) const {
+    return small::is_svd(job_.method) && Extents(job_.method, matrix).has_windows();
+  }
+
   [[nodiscard]] std::int64_t reals_in_element() const { return is_complex(job_.dtype) ? 2 : 1; }
 
   [[nodiscard]] Factorization core_of(const Task& task, std::int64_t index) const {
@@ -86,7 +90,7 @@ class Planner {
 
   [[nodiscard]] std::int64_t end_of(const Task& task, const Blocks& blocks) const {
     return Area(job_.method, size_of(job_.dtype), task.matrix, task.start)
-        .end(std::min(task.matrix.rows, task.matrix.columns), blocks.reflecting);
+        .end(Extents(job_.method, task.matrix), blocks.reflecting);
   }
 
  private:
@@ -152,10 +156,14 @@ Schedule schedule_wave(Job job, const EqualFactorizations& batch, const DevicePr
         .blocks = batch.count * blocks.*own, .each = blocks.*own, .most = static_cast<int>(blocks.*own)};
   const std::int64_t step = result.area_elements = planner.end_of({batch.first}, blocks);
   result.areas_bytes = static_cast<std::size_t>(batch.count * step) * size_of(job.dtype);
+  const EqualFactorizations cores{batch.count, planner.core_of({batch.first}, 0), step, step,
+                                  step,        step * planner.reals_in_element()};
   if (planner.has_small_core(batch.first)) {
-    result.equal_cores = {batch.count, planner.core_of({batch.first}, 0), step, step,
-                          step,        step * planner.reals_in_element()};
-    result.cores_workspace_bytes = small::workspace_bytes(core_job(job), result.equal_cores, device);
+    result.equal_cores = cores;
+    result.cores_workspace_bytes = small::workspace_bytes(core_job(job), cores, device);
+  } else if (planner.has_large_core(batch.first)) {
+    result.large_cores = schedule(core_job(job), cores, device);
+    result.cores_workspace_bytes = workspace_bytes(result.large_cores);
   }
   return result;
 }
@@ -169,10 +177,12 @@ void schedule_wave(Job job, std::span<const Factorization> matrices, const Devic
   std::vector<Task> tasks;
   std::vector<Blocks> blocks;
   std::vector<Factorization> cores;
+  std::vector<Factorization> large_cores;
   std::int64_t end = 0;
   for (const Factorization& matrix : matrices) {
     const Task task{matrix, end};
     if (planner.has_small_core(matrix)) cores.push_back(planner.core_of(task, std::ssize(tasks)));
+    if (planner.has_large_core(matrix)) large_cores.push_back(planner.core_of(task, std::ssize(tasks)));
     tasks.push_back(task);
     blocks.push_back(planner.place(matrix, result));
     end = planner.end_of(task, blocks.back());
@@ -190,7 +200,8 @@ void schedule_wave(Job job, std::span<const Factorization> matrices, const Devic
   }
   small::Schedule<Factorization> for_cores = small::schedule(core_job(job), cores, device);
   result.core_groups = std::move(for_cores.groups);
-  result.cores_workspace_bytes = for_cores.workspace_bytes;
+  schedule(core_job(job), std::move(large_cores), device, result.large_cores, tables);
+  result.cores_workspace_bytes = std::max(for_cores.workspace_bytes, workspace_bytes(result.large_cores));
   tables.add(for_cores.table, result.core_table);
 }
 

@@ -17,6 +17,9 @@ namespace nearlight::linalg::medium {
 inline constexpr int kLargestRank = 512;
 /// Up to this rank, a core goes to the kernel for small matrices.
 inline constexpr int kLargestSmallCore = 64;
+/// A taller matrix with more columns than that is reflected in windows of so many columns.
+inline constexpr int kTallestInOneWindow = 8192;
+inline constexpr int kWindowColumns = 16;
 /// Jacobi's method moves columns between blocks in groups of this many.
 inline constexpr int kGroupColumns = 8;
 
@@ -61,9 +64,14 @@ struct Extents {
                 : has_vectors(method) ? rank
                                       : 0) {}
 
+  /// Windows allow no pivots, so such a matrix's core goes through all stages as a matrix of its own.
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE bool has_windows() const {
+    return height > kTallestInOneWindow && rank > kLargestSmallCore;
+  }
+
   /// Whether `rotate_columns` takes the core.
   [[nodiscard]] NEARLIGHT_HOST_DEVICE bool is_rotated(Method method) const {
-    return !is_qr(method) && !is_hermitian(method) && rank > kLargestSmallCore;
+    return !is_qr(method) && !is_hermitian(method) && rank > kLargestSmallCore && !has_windows();
   }
 
   /// Of B's rows while they are reflected. An odd one spreads a column over the banks.
@@ -132,16 +140,22 @@ struct Area {
     weights = take(has_vectors(method), rank * extents.vectors);
     core = take(true, rank * rank);
     right = take(iterates && has_vectors(method), rank * rank);
-    rotations = take(iterates && has_vectors(method) && rank > kLargestSmallCore, rank * rank);
+    rotations = take(has_vectors(method) && extents.is_rotated(method), rank * rank);
     unsorted = take(iterates, rank);
     product = take(is_polar || !iterates, rank * (is_polar ? height : columns - rank));
     square = take(is_polar, columns * columns);
     exchange = start;
   }
 
-  /// Two steps' worth of a row of B and of two sums for each column and block.
-  [[nodiscard]] std::int64_t end(std::int64_t rank, std::int64_t blocks) const {
+  /// After two steps' worth of a row of B and of two sums for each column and block.
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE std::int64_t window_sums(std::int64_t rank, std::int64_t blocks) const {
     return exchange + round_up(2 * rank * (1 + 2 * blocks), kAlignment);
+  }
+
+  /// A window has a sum for each of its columns and B's, and a part of one from each of the blocks' threads.
+  [[nodiscard]] std::int64_t end(const Extents& extents, std::int64_t blocks) const {
+    return window_sums(extents.rank, blocks) +
+           (extents.has_windows() ? (1 + blocks) * kWindowColumns * kLargestRank : 0);
   }
 
  private:
