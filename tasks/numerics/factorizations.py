@@ -11,7 +11,7 @@ from nearlight_child.draws import Draw
 SINGLE, DOUBLE = 2.0**-24, 2.0**-53  # the roundings of float32 and float64
 SIZES = [{"B": 67, "N": 5}, {"B": 3, "N": 37}]
 BATCHES = [{"B": 65536, "N": 16}, {"B": 1024, "N": 128}, {"B": 64, "N": 32}]
-TALL = [{"B": 256, "M": 129, "N": 9}, {"B": 256, "M": 2000, "N": 9}]
+TALL = [{"B": 256, "M": 129, "N": 9}, {"B": 256, "M": 2000, "N": 9}, {"B": 1, "M": 40000, "N": 256}]
 SMALL_TALL = [{"B": 5, "M": 131, "N": 9}, {"B": 19, "M": 5, "N": 3}]
 SPECTRAL_LIMITS = {"residual": 100, "orthogonality": 100, "unordered": 0}  # LAPACK's 50, in ulps
 

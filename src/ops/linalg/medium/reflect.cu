@@ -291,7 +291,7 @@ class Reflector {
   /// window's reflectors in that row.
   template <class Visit>
   __device__ void for_rows_of_column(int first, bool wanted, const Visit& visit) const {
-    constexpr int kTileRows = sizeof(shared_.parts) / sizeof(T) / kWindowColumns;
+    constexpr int kTileRows = 2 * kThreads / kWindowColumns;  // as fit in `parts`
     constexpr int kInFlight = sizeof(T) == 16 ? 2 : 8;
     T* const tile = reinterpret_cast<T*>(shared_.parts);
     const int lanes = kThreads / crew_.rank;
