@@ -378,10 +378,12 @@ TEST_P(LargeFactorization, TheLargestForNearlightsKernels) {
   for (const Method method : {Method::qr, Method::svd}) expect_right(method, inputs, {});
 }
 
-TEST_P(LargeFactorization, AVeryTallQrByCusolverAndInAPlan) {
+TEST_P(LargeFactorization, VeryTallQrsByWindowsOrCusolver) {
   if (!device().is_cuda()) GTEST_SKIP() << "only a GPU has cuSOLVER";
-  const HostMatrices inputs = gaussians({{8193, 65}});
-  for (const Form form : kForms) expect_right(Method::qr, inputs, {.form = form});
+  // In complex128, the second goes to cuSOLVER unless it is in a plan.
+  for (const int rows : {8193, 4097}) {
+    for (const Form form : kForms) expect_right(Method::qr, gaussians({{rows, 65}}), {.form = form});
+  }
 }
 
 TEST_P(LargeFactorization, HardInputsThroughCusolver) {

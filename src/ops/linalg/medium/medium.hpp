@@ -26,10 +26,14 @@ inline bool takes(Job job, const Factorization& matrix) {
 }
 
 /// Whether cuSOLVER's blocked QR is faster, as it passes less often over a matrix that stays in global
-/// memory. It counts entries in 32 bits.
+/// memory. Windows keep up with it to a point. It counts entries in 32 bits.
 inline bool is_outrun(Job job, const Factorization& matrix) {
   constexpr std::int64_t kMostEntries = 1 << 30;
-  const std::int64_t entries = std::int64_t{matrix.rows} * Extents(job.method, matrix).vectors;
+  constexpr std::size_t kMostWindowedBytes = std::size_t{128} << 20U;
+  const Extents extents(job.method, matrix);
+  const std::int64_t entries = std::int64_t{matrix.rows} * extents.vectors;
+  if (extents.has_windows() && static_cast<std::size_t>(entries) <= kMostWindowedBytes / size_of(job.dtype))
+    return false;
   return is_qr(job.method) && held_columns(size_of(job.dtype), matrix.rows) == 0 &&
          matrix.columns > kLargestSmallCore && entries <= kMostEntries;
 }
