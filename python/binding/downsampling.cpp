@@ -13,19 +13,19 @@ class LayerTensors {
  public:
   explicit LayerTensors(std::string_view operation) : operation_(operation) {}
 
-  /// For what Python has just allocated or made dense.
+  /// For what Python has just allocated.
   TensorView prepared(std::string_view argument, nb::handle tensor) {
     const Name name{operation_, argument};
     return view_of(name, read_memory(name, tensor));
   }
 
+  /// It may be copied. Only images and the weight keep their strides.
   TensorView given(std::string_view argument, nb::handle tensor) {
     const Name name{operation_, argument};
     Array array = read(name, tensor);
-    if (!array.is_plain || (array.view.rank() < 4 && !array.view.is_row_major())) {
-      array = plain(name, read(name, tensor.attr("contiguous")()));
-      copies_.push_back(array.native);
-    }
+    if (array.view.rank() < 4 && !array.view.is_row_major()) array = read(name, tensor.attr("contiguous")());
+    array = plain(name, std::move(array));
+    kept_.push_back(array.native);
     return view_of(name, std::move(array));
   }
 
@@ -64,7 +64,7 @@ class LayerTensors {
 
   std::string_view operation_;
   Array leader_;
-  std::vector<nb::object> copies_;
+  std::vector<nb::object> kept_;
 };
 
 void layer_forward(nb::handle x, const nb::tuple& parameters, float eps, bool trains, nb::handle y,
@@ -78,7 +78,7 @@ void layer_backward(nb::handle grad_y, const nb::tuple& parameters, const nb::tu
                     const nb::list& gradients) {
   LayerTensors take("downsampling::backward");
   take.run(downsampling::BackwardArguments{
-      take.prepared("grad_y", grad_y), take.parameters(parameters), take.saved(saved),
+      take.given("grad_y", grad_y), take.parameters(parameters), take.saved(saved),
       take.if_prepared("grad_x", gradients[0]), take.if_prepared("grad_conv_weight", gradients[1]),
       take.prepared("grad_conv_bias", gradients[2]), take.prepared("grad_norm_weight", gradients[3]),
       take.prepared("grad_norm_bias", gradients[4])});

@@ -165,6 +165,15 @@ def test_gradients_can_be_differentiated(device, make, order):
 
 
 @BOTH
+def test_a_gradient_of_zeros_that_has_no_memory(device, make):
+    _, patched = pair(make(), device)
+    for size in [(4, 4) if make is stem else (2, 2), (9, 14)]:  # one patch is dense in either layout
+        x = input_for(patched, device, size).requires_grad_()
+        gradients = torch.autograd.grad(patched(x).sgn().sum(), [x, *patched.parameters()])
+        assert not any(gradient.any() for gradient in gradients)
+
+
+@BOTH
 def test_batched_gradients(device, make):
     original, patched = pair(make(), device)
     x = input_for(original, device).requires_grad_()
