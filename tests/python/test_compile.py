@@ -151,6 +151,26 @@ def test_inductor(device):
     assert all(parameter.grad.stride() == parameter.stride() for parameter in patched.parameters())
 
 
+def test_inductors_code_skips_the_dispatcher_unless_it_is_watched(device, monkeypatch):
+    pytest.importorskip("torch._inductor.codegen.custom_extern_kernel_codegen")
+    block, x = nearlight.nn.ConvNeXtV2Block(16, device=device), image(SHAPE, device)
+    mask = nearlight.nn.Mask(torch.ones(SHAPE[0], *SHAPE[2:], dtype=torch.bool, device=device))
+    tokens = mask.pack(x)
+    compiled = torch.compile(lambda given: block(given, mask), fullgraph=True)
+    expected = step(block, tokens, call=lambda given: block(given, mask))
+    assert_same_bits(step(block, tokens, call=compiled), expected)
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True
+    ) as profiler:
+        step(block, tokens, call=compiled)
+    assert {"nearlight::convnext_forward", "nearlight::convnext_backward"} <= {
+        e.name for e in profiler.events()
+    }
+    for operator in (torch.ops.nearlight.convnext_forward, torch.ops.nearlight.convnext_backward):
+        monkeypatch.setattr(operator.default, "_op", None)
+    assert_same_bits(step(block, tokens, call=compiled), expected)
+
+
 def test_inductor_copies_nothing_that_a_block_saves(device):
     # Between two convolutions, Inductor restrides the 4-D tensors that a graph saves.
     layers = torch.nn.Sequential(*small_model(), torch.nn.Conv2d(16, 16, 3, padding=1))

@@ -216,6 +216,20 @@ def test_compiled_it_is_one_operator(device, make, dynamic):
     assert graphs[-1].count("nearlight.downsampling_forward(") == 1
 
 
+def test_inductor_with_dynamic_sizes(device):
+    torch.compiler.reset()
+    _, patched = pair(
+        torch.nn.Sequential(stem(), downsampling()).to(memory_format=torch.channels_last), device
+    )
+    compiled, x = (
+        torch.compile(patched, fullgraph=True, dynamic=True),
+        input_for(patched, device, (17, 26), 5),
+    )
+    assert_same_bits(
+        step(patched, x, dtype=torch.bfloat16, call=compiled), step(patched, x, dtype=torch.bfloat16)
+    )
+
+
 @BOTH
 def test_the_fake_kernels_agree_with_the_real_ones(device, make):
     layer = make().to(device)

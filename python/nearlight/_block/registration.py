@@ -5,6 +5,7 @@ from typing import Any
 
 from torch._library import autograd
 
+from nearlight._block import inductor
 from nearlight._torch import torch
 
 _library = torch.library.Library("nearlight", "FRAGMENT")
@@ -36,11 +37,16 @@ def define(
     def refuse(*_: Any) -> None:
         raise RuntimeError(f"nearlight::{name} has no gradient; differentiate the forward operator twice")
 
+    def announcing_fake(*arguments: Any) -> Any:
+        inductor.announce_entry(name)
+        return fake(*arguments)
+
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     for back_end in ("CPU", "CUDA"):
         _library.impl(name, kernel, back_end)
-    torch.library.register_fake(f"nearlight::{name}", fake, lib=_library)
+    torch.library.register_fake(f"nearlight::{name}", announcing_fake, lib=_library)
     operator = getattr(torch.ops.nearlight, name).default
+    inductor.add_entry(operator, kernel)
     record = autograd.make_autograd_impl(operator, autograd.Info(gradient or refuse, set_up))
 
     def through_autograd(keys: Any, *arguments: Any) -> Any:
