@@ -41,6 +41,10 @@ TEST_P(Forward, StaysWithinTheFastLimit) {
     expect_forward_right_on(device(), random_block(shape), {.precision = convnext::Precision::fast});
 }
 
+TEST_P(Forward, IsRightOnManyTilesWithoutGrn) {
+  expect_forward_right_on(device(), with_layer_scale(without_grn(random_block({5, 30, 31, 16, 40})), 0.3));
+}
+
 TEST_P(Forward, TakesXAndYInEitherLayout) {
   for (const unsigned nchw : {1U, 8U, 9U})
     expect_forward_right_on(device(), random_block({2, 15, 17, 24, 48}), {.nchw = nchw});

@@ -3,7 +3,8 @@
 //   2. q from s        dZ = (D·κ + A·q)·gelu′(Z), in D's place        dW1 += dZᵀ (x̂·wl + bl)
 //   3. e = dZ W1, in G's place        dwl += Σ e·x̂        dbl += Σ e        du from e
 //   4. dx and dWd from du
-// The affine steps go on the tokens, since a small batch has far fewer of those than the weights have rows.
+// Without GRN, 1 and 2 are one step. The affine steps go on the tokens, since a small batch has far fewer of
+// those than the weights have rows.
 #include "ops/convnext/cpu/backward.hpp"
 
 #include <omp.h>
@@ -54,12 +55,12 @@ class BackwardRound {
     for (std::int64_t block = 0; block < ceil_div(rows_.size(), kGatherRows); ++block) {
       gather(rows_.block(block, kGatherRows));
     }
+    if (has_grn()) {
 #pragma omp for schedule(dynamic)
-    for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) through_projection(job);
-#pragma omp for nowait
-    for (std::int64_t row = 0; row < rows_.size(); ++row) restore_affine(row);
+      for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) through_projection(job);
 #pragma omp for
-    for (std::int64_t sample = 0; sample < samples_.size(); ++sample) through_grn(sample);
+      for (std::int64_t sample = 0; sample < samples_.size(); ++sample) through_grn(sample);
+    }
 #pragma omp for schedule(dynamic)
     for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) through_gelu(job);
 #pragma omp for schedule(dynamic)
@@ -105,6 +106,10 @@ class BackwardRound {
     if (problem_.normalized.layout == Layout::nchw) {
       gather_rows(problem_.normalized, problem_.shape, tokens, {}, scratch_.normalized + rows.begin * c_);
     }
+    for (std::int64_t row = rows.begin; problem_.wants_parameters() && row < rows.end; ++row) {
+      apply_affine(normalized_ + row * c_, problem_.parameters.norm_weight, scratch_.norm_bias,
+                   scratch_.affine + row * c_, c_);
+    }
     const float* lambda = problem_.parameters.layer_scale;
     for (std::int64_t row = rows.begin; lambda != nullptr && row < rows.end; ++row) {
       for (std::int64_t c = 0; c < c_; ++c)
@@ -112,28 +117,43 @@ class BackwardRound {
     }
   }
 
+  // D for a tile, in dZ's place.
+  [[nodiscard]] Matrix<float> unproject(Range tile, Range block) const {
+    float* scaled = problem_.parameters.layer_scale == nullptr ? scratch_.branch : scratch_.scaled_branch;
+    const Matrix<float> d = part_of(scratch_.hidden, k_, tile, block);
+    multiply(part_of(scaled, c_, tile, {0, c_}),
+             part_of(problem_.parameters.project_weight, k_, {0, c_}, block), d);
+    return d;
+  }
+
+  // The thread's tile holds what the second layer multiplied.
+  void add_project_weight_gradient(std::int64_t job, Range tile) const {
+    if (!problem_.wants_parameters()) return;
+    const Range block = plan_.hidden.columns_of(job);
+    float* sum = weight_sum(problem_.grad.project_weight, scratch_.project_parts, plan_.hidden.group_of(job));
+    add_transposed_product(part_of(scratch_.branch, c_, tile, {0, c_}), own_tile(tile, block),
+                           part_of(sum, k_, {0, c_}, block),
+                           is_first() && tile.begin == plan_.hidden.rows_of(job, rows_).begin);
+  }
+
+  [[nodiscard]] Matrix<float> own_tile(Range tile, Range block) const {
+    return {tile_, tile.size(), block.size(), block.size()};
+  }
+
   void through_projection(std::int64_t job) const {
     const std::int64_t group = plan_.hidden.group_of(job);
     const Range rows = plan_.hidden.rows_of(job, rows_);
     const Range block = plan_.hidden.columns_of(job);
-    float* sum = weight_sum(problem_.grad.project_weight, scratch_.project_parts, group);
-    float* scaled = problem_.parameters.layer_scale == nullptr ? scratch_.branch : scratch_.scaled_branch;
     double* beta_sum = scratch_.grn_bias + group * k_ + block.begin;
     if (is_first()) std::fill_n(beta_sum, block.size(), 0.0);
     std::array<float, kTileColumns> beta{};
     for (std::int64_t i = 0; i < block.size(); ++i)
       beta[i] = problem_.grn_bias(static_cast<int>(block.begin + i));
     for_each_tile(rows, [&](Range tile) {
-      const Matrix<float> branch = part_of(scratch_.branch, c_, tile, {0, c_});
-      const Matrix<float> d = part_of(scratch_.hidden, k_, tile, block);
-      const Matrix<float> a{tile_, tile.size(), block.size(), block.size()};
-      multiply(part_of(scaled, c_, tile, {0, c_}),
-               part_of(problem_.parameters.project_weight, k_, {0, c_}, block), d);
-      if (!problem_.wants_parameters() && !has_grn()) return;
+      const Matrix<float> d = unproject(tile, block);
       for (std::int64_t row = tile.begin; row < tile.end; ++row) {
-        float* activations = a.row(row - tile.begin);
+        float* activations = own_tile(tile, block).row(row - tile.begin);
         gelu(problem_.gelu, expanded_ + row * k_ + block.begin, activations, block.size());
-        if (!has_grn()) continue;
         const std::int64_t sample = row / sample_tokens_;
         double* s = scratch_.s_parts + (sample + group) * k_ + block.begin;
         if (row == rows.begin || row % sample_tokens_ == 0) std::fill_n(s, block.size(), 0.0);
@@ -141,20 +161,11 @@ class BackwardRound {
         apply_affine(activations, scratch_.kappa + sample * k_ + block.begin, beta.data(), activations,
                      block.size());
       }
-      if (!problem_.wants_parameters()) return;
-      add_transposed_product(branch, a, part_of(sum, k_, {0, c_}, block),
-                             is_first() && tile.begin == rows.begin);
+      add_project_weight_gradient(job, tile);
     });
   }
 
-  void restore_affine(std::int64_t row) const {
-    if (!problem_.wants_parameters()) return;
-    apply_affine(normalized_ + row * c_, problem_.parameters.norm_weight, scratch_.norm_bias,
-                 scratch_.scaled_branch + row * c_, c_);
-  }
-
   void through_grn(std::int64_t sample) const {
-    if (!has_grn()) return;
     double* s = scratch_.s + sample * k_;
     add_sample_parts(problem_.shape, plan_.hidden, rows_, sample, scratch_.s_parts, s);
     const float* gamma = problem_.parameters.grn_weight;
@@ -185,21 +196,23 @@ class BackwardRound {
     const Range block = plan_.hidden.columns_of(job);
     float* sum = weight_sum(problem_.grad.expand_weight, scratch_.expand_parts, group);
     double* bias_sum = scratch_.expand_bias + group * k_ + block.begin;
-    float* activations = tile_;
-    float* slopes = tile_ + kTileColumns;
+    std::array<float, kTileColumns> slopes{};
     if (is_first()) std::fill_n(bias_sum, block.size(), 0.0);
     if (group == 0 && has_grn() && problem_.wants_parameters()) add_grn_weight_gradient(block);
     for_each_tile(rows, [&](Range tile) {
-      const Matrix<float> d = part_of(scratch_.hidden, k_, tile, block);
+      const Matrix<float> d = has_grn() ? part_of(scratch_.hidden, k_, tile, block) : unproject(tile, block);
       for (std::int64_t row = tile.begin; row < tile.end; ++row) {
         const std::int64_t factors = row / sample_tokens_ * k_ + block.begin;
-        gelu_with_slope(problem_.gelu, expanded_ + row * k_ + block.begin, activations, slopes, block.size());
-        form_expanded_gradient(activations, slopes, scratch_.kappa + factors, scratch_.q + factors,
+        float* activations = own_tile(tile, block).row(row - tile.begin);
+        gelu_with_slope(problem_.gelu, expanded_ + row * k_ + block.begin, activations, slopes.data(),
+                        block.size());
+        form_expanded_gradient(activations, slopes.data(), scratch_.kappa + factors, scratch_.q + factors,
                                d.row(row - tile.begin), bias_sum, block.size());
       }
+      if (!has_grn()) add_project_weight_gradient(job, tile);
       if (!problem_.wants_parameters()) return;
-      add_transposed_product(d, part_of(scratch_.scaled_branch, c_, tile, {0, c_}),
-                             part_of(sum, c_, block, {0, c_}), is_first() && tile.begin == rows.begin);
+      add_transposed_product(d, part_of(scratch_.affine, c_, tile, {0, c_}), part_of(sum, c_, block, {0, c_}),
+                             is_first() && tile.begin == rows.begin);
     });
   }
 

@@ -3,6 +3,7 @@
 //   2. Z, A and Σ_tokens A²
 //   3. g and κ; then A·κ + β, in A's place
 //   4. the projection, and y
+// Without GRN no token waits for another, so a thread takes a tile from x̂ to y while its cache holds it.
 #include "ops/convnext/cpu/forward.hpp"
 
 #include <omp.h>
@@ -26,7 +27,7 @@ namespace {
 struct ForwardScratch {
   float* normalized;     // [rows, C]: x̂, unless it is saved
   float* branch;         // [rows, C]: x̂·wl + bl, then the projection
-  float* hidden;         // [rows, K]: Z unless it is saved, then A, then A·κ + β
+  float* hidden;         // [rows + threads, K]: Z, then A, then A·κ + β
   double* square_parts;  // [samples + groups, K]
   double* norms;         // [samples, K]: g², then g
   float* kappa;          // [samples, K]
@@ -40,7 +41,7 @@ ForwardScratch carve(const ForwardProblem& problem, const Plan& plan, WorkspaceC
   const std::int64_t rows = samples * problem.shape.sample_tokens();
   return {.normalized = carver.take<float>(problem.saves ? 0 : rows * c),
           .branch = carver.take<float>(rows * c),
-          .hidden = carver.take<float>(rows * k),
+          .hidden = carver.take<float>((rows + plan.threads) * k),
           .square_parts = carver.take<double>((samples + plan.hidden.groups) * k),
           .norms = carver.take<double>(samples * k),
           .kappa = carver.take<float>(samples * k),
@@ -62,18 +63,44 @@ class ForwardRound {
         first_token_(samples.begin * sample_tokens_),
         rows_{0, samples.size() * sample_tokens_},
         normalized_(problem.saves ? static_cast<float*>(problem.normalized) + first_token_ * c_
-                                  : scratch.normalized),
-        expanded_(problem.saves ? static_cast<float*>(problem.expanded) + first_token_ * k_
-                                : scratch.hidden) {}
+                                  : scratch.normalized) {}
 
   void run() const {
-    constexpr std::int64_t kResultRows = 32;
 #pragma omp for schedule(dynamic)
     for (std::int64_t job = 0; job < plan_.depthwise.jobs(); ++job) convolve(job);
+    // Every tile packs both weights again, which a short one cannot afford.
+    constexpr std::int64_t kShortestTile = 128;
+    if (!parameters_.has_grn() && rows_.size() >= kShortestTile * plan_.threads) {
+      run_tile_by_tile();
+    } else {
+      run_step_by_step();
+    }
+  }
+
+ private:
+  void run_tile_by_tile() const {
+    const std::int64_t height =
+        ceil_div(rows_.size(), round_up(ceil_div(rows_.size(), kTileRows), plan_.threads));
+    float* own = scratch_.hidden + omp_get_thread_num() * height * k_;
+#pragma omp for schedule(dynamic)
+    for (std::int64_t job = 0; job < ceil_div(rows_.size(), height); ++job) {
+      const Range tile = rows_.block(job, height);
+      const Matrix<float> hidden = part_of(own, k_, {0, tile.size()}, {0, k_});
+      for (std::int64_t row = tile.begin; row < tile.end; ++row) normalize(row);
+      expand(tile, {0, k_}, hidden);
+      for (std::int64_t row = tile.begin; row < tile.end; ++row)
+        activate(row, {0, k_}, hidden.row(row - tile.begin));
+      project(tile, {0, c_}, hidden);
+      add_residual(tile);
+    }
+  }
+
+  void run_step_by_step() const {
+    constexpr std::int64_t kResultRows = 32;
 #pragma omp for
     for (std::int64_t row = 0; row < rows_.size(); ++row) normalize(row);
 #pragma omp for schedule(dynamic)
-    for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) expand(job);
+    for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) expand_and_activate(job);
     if (parameters_.has_grn()) {
 #pragma omp for
       for (std::int64_t sample = 0; sample < samples_.size(); ++sample) measure(sample);
@@ -81,16 +108,16 @@ class ForwardRound {
       for (std::int64_t row = 0; row < rows_.size(); ++row) respond(row);
     }
 #pragma omp for schedule(dynamic)
-    for (std::int64_t job = 0; job < plan_.channels.jobs(); ++job) project(job);
-#pragma omp for
-    for (std::int64_t block = 0; block < ceil_div(rows_.size(), kResultRows); ++block) {
-      const Range rows = rows_.block(block, kResultRows);
-      add_rows(problem_.x, problem_.shape, {first_token_ + rows.begin, first_token_ + rows.end},
-               problem_.sample_scale, scratch_.branch + rows.begin * c_, problem_.y);
+    for (std::int64_t job = 0; job < plan_.channels.jobs(); ++job) {
+      for_each_tile(plan_.channels.rows_of(job, rows_), [&](Range tile) {
+        project(tile, plan_.channels.columns_of(job), part_of(scratch_.hidden, k_, tile, {0, k_}));
+      });
     }
+#pragma omp for
+    for (std::int64_t block = 0; block < ceil_div(rows_.size(), kResultRows); ++block)
+      add_residual(rows_.block(block, kResultRows));
   }
 
- private:
   void convolve(std::int64_t job) const {
     depthwise_forward(problem_, {.tokens = normalized_,
                                  .first_sample = samples_.begin,
@@ -107,20 +134,30 @@ class ForwardRound {
     if (problem_.saves) problem_.rstd[first_token_ + row] = rstd;
   }
 
-  void expand(std::int64_t job) const {
+  void expand(Range tile, Range block, Matrix<float> product) const {
+    multiply_by_transposed(part_of(scratch_.branch, c_, tile, {0, c_}),
+                           part_of(parameters_.expand_weight, c_, block, {0, c_}), product);
+  }
+
+  // Turns a block of a row of that product into A.
+  void activate(std::int64_t row, Range block, float* values) const {
+    float* z = problem_.saves
+                   ? static_cast<float*>(problem_.expanded) + (first_token_ + row) * k_ + block.begin
+                   : values;
+    const float* bias = parameters_.expand_bias + block.begin;
+    for (std::int64_t k = 0; k < block.size(); ++k) z[k] = values[k] + bias[k];
+    gelu(problem_.gelu, z, values, block.size());
+  }
+
+  void expand_and_activate(std::int64_t job) const {
     const std::int64_t group = plan_.hidden.group_of(job);
     const Range rows = plan_.hidden.rows_of(job, rows_);
     const Range block = plan_.hidden.columns_of(job);
-    const float* bias = parameters_.expand_bias + block.begin;
     for_each_tile(rows, [&](Range tile) {
-      multiply_by_transposed(part_of(scratch_.branch, c_, tile, {0, c_}),
-                             part_of(parameters_.expand_weight, c_, block, {0, c_}),
-                             part_of(expanded_, k_, tile, block));
+      expand(tile, block, part_of(scratch_.hidden, k_, tile, block));
       for (std::int64_t row = tile.begin; row < tile.end; ++row) {
-        float* z = expanded_ + row * k_ + block.begin;
         float* a = scratch_.hidden + row * k_ + block.begin;
-        for (std::int64_t k = 0; k < block.size(); ++k) z[k] += bias[k];
-        gelu(problem_.gelu, z, a, block.size());
+        activate(row, block, a);
         if (!parameters_.has_grn()) continue;
         double* squares = scratch_.square_parts + (row / sample_tokens_ + group) * k_ + block.begin;
         if (row == rows.begin || row % sample_tokens_ == 0) std::fill_n(squares, block.size(), 0.0);
@@ -146,20 +183,21 @@ class ForwardRound {
     for (std::int64_t k = 0; k < k_; ++k) a[k] = a[k] * kappa[k] + parameters_.grn_bias[k];
   }
 
-  void project(std::int64_t job) const {
-    const Range block = plan_.channels.columns_of(job);
+  void project(Range tile, Range block, Matrix<const float> hidden) const {
+    multiply_by_transposed(hidden, part_of(parameters_.project_weight, k_, block, {0, k_}),
+                           part_of(scratch_.branch, c_, tile, block));
     const float* lambda = parameters_.layer_scale;
-    for_each_tile(plan_.channels.rows_of(job, rows_), [&](Range tile) {
-      multiply_by_transposed(part_of(scratch_.hidden, k_, tile, {0, k_}),
-                             part_of(parameters_.project_weight, k_, block, {0, k_}),
-                             part_of(scratch_.branch, c_, tile, block));
-      for (std::int64_t row = tile.begin; row < tile.end; ++row) {
-        float* branch = scratch_.branch + row * c_;
-        for (std::int64_t c = block.begin; c < block.end; ++c) {
-          branch[c] = (branch[c] + parameters_.project_bias[c]) * (lambda == nullptr ? 1.0F : lambda[c]);
-        }
+    for (std::int64_t row = tile.begin; row < tile.end; ++row) {
+      float* branch = scratch_.branch + row * c_;
+      for (std::int64_t c = block.begin; c < block.end; ++c) {
+        branch[c] = (branch[c] + parameters_.project_bias[c]) * (lambda == nullptr ? 1.0F : lambda[c]);
       }
-    });
+    }
+  }
+
+  void add_residual(Range rows) const {
+    add_rows(problem_.x, problem_.shape, {first_token_ + rows.begin, first_token_ + rows.end},
+             problem_.sample_scale, scratch_.branch + rows.begin * c_, problem_.y);
   }
 
   const ForwardProblem& problem_;
@@ -173,7 +211,6 @@ class ForwardRound {
   std::int64_t first_token_;
   Range rows_;
   float* normalized_;
-  float* expanded_;
 };
 
 }  // namespace

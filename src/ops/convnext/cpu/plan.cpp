@@ -80,6 +80,7 @@ Scratch carve_scratch(const BackwardProblem& problem, const Plan& plan, Workspac
   const std::int64_t groups = plan.hidden.groups;
   return {.branch = carver.take<float>(rows * c),
           .scaled_branch = carver.take<float>(rows * c),
+          .affine = carver.take<float>(rows * c),
           .normalized = carver.take<float>(problem.normalized.layout == Layout::nhwc ? 0 : rows * c),
           .hidden = carver.take<float>(rows * k),
           .grn_mean = carver.take<float>(samples),

@@ -52,7 +52,8 @@ void add_sample_parts(const Shape& shape, const Split& split, Range rows, std::i
 /// The workspace's parts. Rows count from the round's first token, and samples from its first sample.
 struct Scratch {
   float* branch;           ///< [rows, C]: G, then e, then du
-  float* scaled_branch;    ///< [rows, C]: G·λ, where there is a layer scale; then x̂·wl + bl
+  float* scaled_branch;    ///< [rows, C]: G·λ, where there is a layer scale
+  float* affine;           ///< [rows, C]: x̂·wl + bl
   float* normalized;       ///< [rows, C]: x̂, unless it came in NHWC order
   float* hidden;           ///< [rows, K]: G W2, then dZ
   float* grn_mean;         ///< [samples]: m
