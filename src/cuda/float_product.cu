@@ -103,14 +103,15 @@ void run_in_floats(const LibraryProduct& product, const Context& context) {
                                    kLeastRangeDepth / kStepDepth);
   const int ranges = ceil_div(steps, range_steps);
   auto* parts = static_cast<float*>(ranges == 1 ? product.result : context.workspace);
-  const auto blocks = [&](const char* name, std::int64_t count) {
-    return Launch{name, context.stream, count, kThreads, 0, Start::after_previous};
-  };
-  launch<float_product>(blocks("float_product", std::int64_t{ranges} * tiles_of(product)), product,
-                        range_steps, parts);
-  if (ranges == 1) return;
-  const ColumnSum sum{parts, ranges, static_cast<int>(entries), static_cast<float*>(product.result)};
-  launch<add_ranges>(blocks("add_ranges", sum.blocks()), sum);
+  launch<float_product>({"float_product", context.stream, std::int64_t{ranges} * tiles_of(product), kThreads,
+                         0, Start::after_previous},
+                        product, range_steps, parts);
+  if (ranges > 1) add_parts(product, parts, ranges, context.stream);
+}
+
+void add_parts(const LibraryProduct& product, const float* parts, int ranges, StreamView stream) {
+  const ColumnSum sum{parts, ranges, product.rows * product.columns, static_cast<float*>(product.result)};
+  launch<add_ranges>({"add_ranges", stream, sum.blocks(), kThreads, 0, Start::after_previous}, sum);
 }
 
 }  // namespace nearlight::cuda

@@ -4,11 +4,13 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <map>
 #include <mutex>
 #include <tuple>
 
+#include "core/host_device.hpp"
 #include "runtime/beside_capture.hpp"
 #include "runtime/cuda_status.hpp"
 
@@ -74,10 +76,16 @@ cudaDataType native(DType dtype) {
 }
 
 // cuBLASLt's matrices are column-major, so it sees the transpose of each of ours.
-cublasLtMatrixLayoutOpaque_t layout_of(DType dtype, int rows, int columns) {
+cublasLtMatrixLayoutOpaque_t layout_of(DType dtype, int rows, int columns, int count) {
   cublasLtMatrixLayoutOpaque_t layout{};
   NEARLIGHT_CALL_LT(cublasLtMatrixLayoutInit_internal, &layout, sizeof(layout), native(dtype), columns, rows,
                     columns);
+  if (count == 1) return layout;
+  const std::int64_t stride = std::int64_t{rows} * columns;
+  NEARLIGHT_CALL_LT(cublasLtMatrixLayoutSetAttribute, &layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
+                    sizeof(count));
+  NEARLIGHT_CALL_LT(cublasLtMatrixLayoutSetAttribute, &layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                    &stride, sizeof(stride));
   return layout;
 }
 
@@ -130,14 +138,15 @@ struct Recipe {
   cublasLtMatmulAlgo_t algorithm{};
 };
 
-Recipe work_out(cublasLtHandle_t handle, const LibraryProduct& product, std::size_t workspace_bytes) {
+Recipe work_out(cublasLtHandle_t handle, const LibraryProduct& product, int count,
+                std::size_t workspace_bytes) {
   const auto operand = [&](int extent, bool runs_along_rows) {
-    return runs_along_rows ? layout_of(product.operand_dtype, extent, product.depth)
-                           : layout_of(product.operand_dtype, product.depth, extent);
+    return runs_along_rows ? layout_of(product.operand_dtype, extent, product.depth, count)
+                           : layout_of(product.operand_dtype, product.depth, extent, count);
   };
   Recipe recipe{operand(product.rows, product.order != Depth::down_columns),
                 operand(product.columns, product.order == Depth::along_rows),
-                layout_of(product.result_dtype, product.rows, product.columns), operation_of(product)};
+                layout_of(product.result_dtype, product.rows, product.columns, count), operation_of(product)};
   auto preference = preference_for(workspace_bytes);
   cublasLtMatmulHeuristicResult_t choice{};
   int choices = 0;
@@ -152,27 +161,24 @@ Recipe work_out(cublasLtHandle_t handle, const LibraryProduct& product, std::siz
 }
 
 // Asking cuBLASLt for a kernel takes longer than launching it.
-Recipe recipe_for(cublasLtHandle_t handle, const LibraryProduct& p, std::size_t workspace_bytes) {
+Recipe recipe_for(cublasLtHandle_t handle, const LibraryProduct& p, int count, std::size_t workspace_bytes) {
   constexpr std::size_t kMostRecipes = 1024;
   // The choice may depend on how far the bias is aligned, up to 256 bytes.
   const int bias_alignment =
       p.bias == nullptr ? -1 : std::countr_zero(reinterpret_cast<std::uintptr_t>(p.bias) | 256U);
   const std::tuple key(handle, p.rows, p.columns, p.depth, p.order, p.operand_dtype, p.result_dtype,
-                       bias_alignment, p.allows_tf32, workspace_bytes);
+                       bias_alignment, p.allows_tf32, count, workspace_bytes);
   static std::mutex mutex;
   static auto& known =
       *new std::map<std::remove_const_t<decltype(key)>, Recipe>;  // other threads may still run at exit
   const std::scoped_lock lock(mutex);
   if (const auto found = known.find(key); found != known.end()) return found->second;
   if (known.size() == kMostRecipes) known.clear();
-  return known.emplace(key, work_out(handle, p, workspace_bytes)).first->second;
+  return known.emplace(key, work_out(handle, p, count, workspace_bytes)).first->second;
 }
 
-}  // namespace
-
-bool has_library_products() { return library() != nullptr; }
-
-void run(const LibraryProduct& product, const Context& context) {
+// `count` products, whose operands and results each lie one after another.
+void run_batch(const LibraryProduct& product, int count, const Context& context) {
   constexpr std::size_t kLibraryAlignment = 256;
   const auto address = reinterpret_cast<std::uintptr_t>(context.workspace);
   void* workspace = static_cast<std::byte*>(context.workspace) +
@@ -180,7 +186,7 @@ void run(const LibraryProduct& product, const Context& context) {
   const std::size_t workspace_bytes = context.workspace_bytes - kLibraryAlignment;
 
   cublasLtHandle_t handle = current_handle();
-  auto [left, right, result, operation, algorithm] = recipe_for(handle, product, workspace_bytes);
+  auto [left, right, result, operation, algorithm] = recipe_for(handle, product, count, workspace_bytes);
   if (product.bias != nullptr) set_bias(operation, product.bias);
   const float one = 1;
   const float addend_weight = product.addend != nullptr ? 1 : 0;
@@ -188,6 +194,49 @@ void run(const LibraryProduct& product, const Context& context) {
                     &addend_weight, product.addend != nullptr ? product.addend : product.result, &result,
                     product.result, &result, &algorithm, workspace, workspace_bytes,
                     static_cast<cudaStream_t>(context.stream.handle));
+}
+
+// In TF32, cuBLASLt may leave a long sum with a small result to a few multiprocessors.
+int ranges_of(const LibraryProduct& product, std::size_t parts_bytes) {
+  constexpr int kTile = 128;
+  constexpr int kWantedTiles = 256;
+  constexpr int kLeastRangeDepth = 256;
+  const bool in_tf32 = product.allows_tf32 && product.operand_dtype == DType::f32;
+  if (!in_tf32 || product.order != Depth::down_columns || product.bias != nullptr ||
+      product.addend != nullptr)
+    return 1;
+  const std::int64_t tiles = std::int64_t{ceil_div(product.rows, kTile)} * ceil_div(product.columns, kTile);
+  const auto room = static_cast<std::int64_t>(parts_bytes / (sizeof(float) * kTile * kTile));
+  // One more part takes the remainder.
+  return static_cast<int>(
+      std::min({kWantedTiles / tiles, room / tiles - 1, std::int64_t{product.depth / kLeastRangeDepth}}));
+}
+
+}  // namespace
+
+bool has_library_products() { return library() != nullptr; }
+
+void run(const LibraryProduct& product, const Context& context) {
+  const std::size_t parts_bytes = context.workspace_bytes / 4 * 3;
+  const int ranges = ranges_of(product, parts_bytes);
+  if (ranges <= 1) return run_batch(product, 1, context);
+  const Context rest{context.stream, static_cast<std::byte*>(context.workspace) + parts_bytes,
+                     context.workspace_bytes - parts_bytes};
+  auto* const parts = static_cast<float*>(context.workspace);
+  LibraryProduct range = product;
+  range.depth = product.depth / ranges;
+  range.result = parts;
+  run_batch(range, ranges, rest);
+
+  const std::int64_t done = std::int64_t{ranges} * range.depth;
+  range.depth = static_cast<int>(product.depth - done);
+  if (range.depth > 0) {
+    range.left = static_cast<const float*>(product.left) + done * product.rows;
+    range.right = static_cast<const float*>(product.right) + done * product.columns;
+    range.result = parts + std::int64_t{ranges} * product.rows * product.columns;
+    run_batch(range, 1, rest);
+  }
+  add_parts(product, parts, ranges + (range.depth > 0 ? 1 : 0), context.stream);
 }
 
 }  // namespace nearlight::cuda

@@ -45,4 +45,7 @@ void run(const LibraryProduct& product, const Context& context);
 /// the depth runs the same way in both operands.
 void run_in_floats(const LibraryProduct& product, const Context& context);
 
+/// Writes a float32 product's result as the sum of its `ranges` parts, which lie one after another.
+void add_parts(const LibraryProduct& product, const float* parts, int ranges, StreamView stream);
+
 }  // namespace nearlight::cuda

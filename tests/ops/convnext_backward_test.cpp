@@ -92,6 +92,15 @@ TEST_P(Backward, StaysWithinTheFastLimitAtAnyScaleOfDy) {
   }
 }
 
+TEST_P(Backward, StaysWithinTheFastLimitWhereLongSumsAreSharedOut) {
+  for (const BlockShape shape : {BlockShape{2, 16, 16, 136, 72}, {5, 13, 13, 136, 144}})
+    expect_right(random_block(shape), {.precision = Precision::fast});
+}
+
+TEST_P(Backward, IsRightOnManyTilesWithoutGrn) {
+  expect_right(with_layer_scale(without_grn(random_block({5, 30, 31, 16, 264})), 0.3));
+}
+
 TEST_P(Backward, StaysWithinTheFastLimitForNarrowBlocks) {
   expect_right(with_layer_scale(random_block({3, 9, 16, 40, 160}), 0.3), {.precision = Precision::fast});
   for (unsigned seed = 1; seed <= 20; ++seed)
