@@ -250,7 +250,8 @@ def time_uses(names: list[str], options: argparse.Namespace) -> None:
         ]
         print(f"| {title} | {times['ours']:.2f} | {' | '.join(peers)} |", flush=True)
     for title, steps in uses.items() if options.profile else ():
-        show_kernels(title, steps["ours"], options.device)
+        for name, step in steps.items():
+            show_kernels(f"{title}, {name}", step, options.device)
 
 
 @functools.cache
@@ -302,8 +303,8 @@ def sweep(options: argparse.Namespace) -> bool:
     """Whether every point ran."""
     ways, device = ("training", "inference"), options.device
     rows = [
-        [Point(*row, *column) for column in itertools.product(options.precisions, ways)]
-        for row in itertools.product(options.forms, options.widths, options.batches)
+        [Point(form, width, batch, *column) for column in itertools.product(options.precisions, ways)]
+        for width, form, batch in itertools.product(options.widths, options.forms, options.batches)
     ]
     for point in itertools.chain(*rows) if options.start_when and device.type == "cuda" else ():
         if options.start_when.exists():
