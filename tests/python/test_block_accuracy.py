@@ -76,7 +76,7 @@ def test_cuda_autocast_is_as_accurate_as_eager(gpu, family, residual, dtype):
 
 
 @WIDTHS
-def test_cuda_float32_at_every_width(gpu, shape):
+def test_cuda_float32_at_every_width(gpu, gpu_variant, shape):
     with gpu:
         original, patched = pair(MetaStyleBlock(shape[1]), gpu)
     x = image(shape, gpu)

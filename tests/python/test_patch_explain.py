@@ -109,6 +109,19 @@ def test_a_fallback_warns_once_with_its_reason(reason):
     assert reason in nearlight.explain(patched)[""].description
 
 
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+def test_a_very_wide_block_runs_its_own_code_on_few_tokens(device, compiled):
+    original, patched = pair(MetaStyleBlock(1536, hidden=64), device)
+    torch.compiler.reset()
+    call = torch.compile(patched, fullgraph=True, backend="eager") if compiled else patched
+    x = image((1, 1536, 3, 5), device)
+    with pytest.warns(nearlight.FallbackWarning, match="few tokens"):
+        assert torch.equal(call(x), original(x))
+    assert ran_kernels(patched) == [False]
+    call(image((1, 1536, 4, 4), device))
+    assert ran_kernels(patched) == [True]
+
+
 def test_a_model_warns_once_for_each_reason_and_tells_only_its_last_call():
     _, patched = pair(small_model(), "cpu")
     x = image(SHAPE, "cpu")

@@ -65,6 +65,10 @@ def force_gpu_variant(name: str | None) -> None:
     _gpu_variant = name or ""
 
 
+def forces_gpu_variant() -> bool:
+    return bool(_gpu_variant)
+
+
 @functools.cache
 def _ask_needs_expanded(*question: Any) -> bool:
     return bool(native().convnext_needs_expanded(*question))

@@ -21,6 +21,7 @@ from nearlight._block.precision import float32_precision
 from nearlight._block.recipe import ATTRIBUTE, Recipe, path_in, unchanged_layers
 from nearlight._block.recognition import recognise
 from nearlight._block.symbolic import Unsupported
+from nearlight._block.worth import FEW_TOKENS, has_too_few_tokens
 from nearlight._torch import torch
 from nearlight._uncompiled import constant_when_compiled
 
@@ -148,12 +149,14 @@ def run_kernels(
     x = args[0] if args else next(iter(kwargs.values()), None)
     if not args:
         result = OTHER_ARGUMENTS
-    elif type(x) in (_EXPORTED_TENSORS if exporting else PLAIN_TENSORS):
+    elif type(x) not in (_EXPORTED_TENSORS if exporting else PLAIN_TENSORS):
+        result = f"gets an input of type {type(x).__name__}, not a plain tensor"
+    elif not exporting and pixel_tokens is None and has_too_few_tokens(getattr(block, ATTRIBUTE), args[0]):
+        result = FEW_TOKENS
+    else:
         may_be_recomputed = torch.is_grad_enabled() and not compiling
         chosen = as_in_forward_pass(block, _choose) if may_be_recomputed else _choose(block)
         result = chosen if isinstance(chosen, str) else _run(*chosen, args, kwargs, pixel_tokens, exporting)
-    else:
-        result = f"gets an input of type {type(x).__name__}, not a plain tensor"
     if isinstance(result, str):
         if isinstance(x, torch.fx.Proxy):
             return None
