@@ -114,12 +114,34 @@ def test_a_very_wide_block_runs_its_own_code_on_few_tokens(device, compiled):
     original, patched = pair(MetaStyleBlock(1536, hidden=64), device)
     torch.compiler.reset()
     call = torch.compile(patched, fullgraph=True, backend="eager") if compiled else patched
-    x = image((1, 1536, 3, 5), device)
+    x = image((1, 1536, 7, 73), device)
     with pytest.warns(nearlight.FallbackWarning, match="few tokens"):
         assert torch.equal(call(x), original(x))
     assert ran_kernels(patched) == [False]
-    call(image((1, 1536, 4, 4), device))
+    call(image((2, 1536, 16, 16), device))
     assert ran_kernels(patched) == [True]
+
+
+@pytest.mark.parametrize(
+    ("channels", "tokens", "way", "runs"),
+    [
+        (1536, 1, "tf32", True),
+        (1544, 1543, "tf32", False),
+        (1544, 1544, "tf32", True),
+        (1544, 1, "autocast", True),
+        (1544, 3087, "bfloat16", False),
+        (1544, 3088, "bfloat16", True),
+        (1544, 1, "bfloat16 inference", True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::nearlight.FallbackWarning")
+def test_how_few_tokens_are_too_few_depends_on_the_products(gpu, monkeypatch, channels, tokens, way, runs):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", way == "tf32")
+    dtype = torch.bfloat16 if "bfloat16" in way else torch.float32
+    _, patched = pair(MetaStyleBlock(channels, hidden=64).to(dtype), gpu)
+    with torch.autocast("cuda", enabled=way == "autocast"), torch.set_grad_enabled("inference" not in way):
+        patched(image((1, channels, 1, tokens), gpu, dtype=dtype))
+    assert ran_kernels(patched) == [runs]
 
 
 def test_a_model_warns_once_for_each_reason_and_tells_only_its_last_call():

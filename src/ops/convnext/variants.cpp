@@ -19,13 +19,7 @@ namespace {
     // The library can multiply floats as they are. Split operands are quicker, and fine enough for `fast`.
     return precision == Precision::accurate;
   }
-  if (branch == DType::f32 && precision == Precision::accurate) {
-    // Split operands win, unless a few blocks would each walk a long way: the library also shares out the
-    // depth.
-    constexpr int kFewBlocks = 48;
-    return channel_tiles(shape) > 4 &&
-           ceil_div(shape.tokens(), kForwardRows) <= kFewBlocks / channel_tiles(shape);
-  }
+  if (branch == DType::f32 && precision == Precision::accurate) return false;
   // Narrow blocks wait for memory, where fusing wins; wide ones for tensor cores, where the library does.
   // At 128 channels its TF32 would also fail the benchmark's published gate.
   return channel_tiles(shape) > 1;
