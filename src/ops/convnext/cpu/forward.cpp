@@ -79,8 +79,9 @@ class ForwardRound {
 
  private:
   void run_tile_by_tile() const {
+    constexpr std::int64_t kTallestTile = 512;
     const std::int64_t height =
-        ceil_div(rows_.size(), round_up(ceil_div(rows_.size(), kTileRows), plan_.threads));
+        ceil_div(rows_.size(), round_up(ceil_div(rows_.size(), kTallestTile), plan_.threads));
     float* own = scratch_.hidden + omp_get_thread_num() * height * k_;
 #pragma omp for schedule(dynamic)
     for (std::int64_t job = 0; job < ceil_div(rows_.size(), height); ++job) {
@@ -134,19 +135,18 @@ class ForwardRound {
     if (problem_.saves) problem_.rstd[first_token_ + row] = rstd;
   }
 
-  void expand(Range tile, Range block, Matrix<float> product) const {
-    multiply_by_transposed(part_of(scratch_.branch, c_, tile, {0, c_}),
-                           part_of(parameters_.expand_weight, c_, block, {0, c_}), product);
+  void expand(Range tile, Range block, Matrix<float> expanded) const {
+    apply_layer(part_of(scratch_.branch, c_, tile, {0, c_}),
+                part_of(parameters_.expand_weight, c_, block, {0, c_}), parameters_.expand_bias + block.begin,
+                expanded);
   }
 
-  // Turns a block of a row of that product into A.
+  // Turns a block of a row of Z into A.
   void activate(std::int64_t row, Range block, float* values) const {
-    float* z = problem_.saves
-                   ? static_cast<float*>(problem_.expanded) + (first_token_ + row) * k_ + block.begin
-                   : values;
-    const float* bias = parameters_.expand_bias + block.begin;
-    for (std::int64_t k = 0; k < block.size(); ++k) z[k] = values[k] + bias[k];
-    gelu(problem_.gelu, z, values, block.size());
+    if (problem_.saves)
+      std::copy_n(values, block.size(),
+                  static_cast<float*>(problem_.expanded) + (first_token_ + row) * k_ + block.begin);
+    gelu(problem_.gelu, values, values, block.size());
   }
 
   void expand_and_activate(std::int64_t job) const {
@@ -184,14 +184,11 @@ class ForwardRound {
   }
 
   void project(Range tile, Range block, Matrix<const float> hidden) const {
-    multiply_by_transposed(hidden, part_of(parameters_.project_weight, k_, block, {0, k_}),
-                           part_of(scratch_.branch, c_, tile, block));
+    apply_layer(hidden, part_of(parameters_.project_weight, k_, block, {0, k_}),
+                parameters_.project_bias + block.begin, part_of(scratch_.branch, c_, tile, block));
     const float* lambda = parameters_.layer_scale;
-    for (std::int64_t row = tile.begin; row < tile.end; ++row) {
-      float* branch = scratch_.branch + row * c_;
-      for (std::int64_t c = block.begin; c < block.end; ++c) {
-        branch[c] = (branch[c] + parameters_.project_bias[c]) * (lambda == nullptr ? 1.0F : lambda[c]);
-      }
+    for (std::int64_t row = tile.begin; lambda != nullptr && row < tile.end; ++row) {
+      for (std::int64_t c = block.begin; c < block.end; ++c) scratch_.branch[row * c_ + c] *= lambda[c];
     }
   }
 

@@ -19,8 +19,10 @@ void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> produc
   sgemm(CblasNoTrans, a, CblasNoTrans, b, 0.0F, product);
 }
 
-void multiply_by_transposed(Matrix<const float> a, Matrix<const float> b, Matrix<float> product) {
-  sgemm(CblasNoTrans, a, CblasTrans, b, 0.0F, product);
+void apply_layer(Matrix<const float> a, Matrix<const float> weight, const float* bias, Matrix<float> result) {
+  // OpenBLAS would otherwise take a pass of its own to clear the result.
+  for (std::int64_t row = 0; row < result.rows; ++row) std::copy_n(bias, result.columns, result.row(row));
+  sgemm(CblasNoTrans, a, CblasTrans, weight, 1.0F, result);
 }
 
 void add_transposed_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> sum, bool first) {

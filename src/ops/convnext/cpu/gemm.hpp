@@ -26,8 +26,8 @@ Matrix<Float> part_of(Float* matrix, std::int64_t stride, Range rows, Range colu
 /// product = a·b.
 void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> product);
 
-/// product = a·bᵀ.
-void multiply_by_transposed(Matrix<const float> a, Matrix<const float> b, Matrix<float> product);
+/// result = a·weightᵀ, plus `bias` in every row.
+void apply_layer(Matrix<const float> a, Matrix<const float> weight, const float* bias, Matrix<float> result);
 
 /// sum = aᵀ·b if `first`, else sum += aᵀ·b.
 void add_transposed_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> sum, bool first);
