@@ -136,11 +136,14 @@ def _input_gradients(ctx: Any, grad_y: torch.Tensor, needed: Sequence[bool], *, 
         return _plain_gradients(ctx, grad_y, tensors, needed, in_mode=in_mode)
     x, parameters, scale = tensors[0], tensors[1 : _INPUT_COUNT - 1], tensors[_INPUT_COUNT - 1]
     wanted = ("all" if needed[0] else "parameters") if any(needed[1:]) else "input"
+    direct = direct and torch._C._has_storage(grad_y)
     if not any(needed[1 : 1 + FILTER_PARAMETERS]):
         wanted = wanted if wanted == "input" else f"{wanted} but filter"
         # The kernels then read only x's layout, so the compiler need not keep it.
-        x = grad_y = _in_format(grad_y, ctx.x_format)
-    if direct and torch._C._has_storage(grad_y) and not is_watched():
+        if not (direct and grad_y.is_contiguous(memory_format=ctx.x_format)):
+            grad_y = _in_format(grad_y, ctx.x_format)
+        x = grad_y
+    if direct and not is_watched():
         gradients = calls.backward(grad_y, x, parameters, scale, saved, ctx.settings, wanted)
     else:
         gradients = torch.ops.nearlight.convnext_backward(
