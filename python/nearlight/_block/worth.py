@@ -1,7 +1,7 @@
 """The calls in which the block's own code is the quicker.
 
-The kernels rewrite both weights in each pass, which pays only if enough tokens share the cost. The limits come
-from `benchmarks/convnext_uses.py sweep`.
+The kernels rewrite both weights in each pass, which pays only if enough tokens share the cost. The limits
+come from `benchmarks/convnext_uses.py sweep`.
 """
 
 from nearlight._block import calls
