@@ -9,6 +9,7 @@
 
 #include "base/files.hpp"
 #include "evaluation.hpp"
+#include "task/catalog.hpp"
 
 namespace nearlight::cli {
 namespace {
@@ -38,10 +39,16 @@ namespace {
 ExitCode bench(EvalOptions options) {
   options.trusted = true;
   if (options.set.size() == 1) {
-    options.subject.task = options.bench.task = options.set.front();
+    const auto [name, precision] = name_and_precision(options.set.front(), options.bench.precision);
+    options.subject.task = options.bench.task = name == "all" ? harness::installed_tasks().string() : name;
+    options.bench.precision = precision;
     options.set.clear();
   }
-  if (options.bench.task == "perf-issues") become_perf_issues(options.bench);
+  if (options.bench.task == "perf-issues") {
+    if (options.trace || options.resume || options.shard || options.jobs || options.prepare)
+      throw InvalidArgument("perf-issues has a protocol of its own, with no trace, shards or jobs");
+    become_perf_issues(options.bench);
+  }
   if (options.bench.markdown)
     throw InvalidArgument("only perf-issues writes --markdown; for a task, use --json");
   return evaluate(options);
@@ -54,8 +61,10 @@ Command bench_command() {
       .help = "Check a task's own solution against its reference, then time it beside its baseline",
       .options = bench_flags(options->bench),
       .run = [options] { return bench(*options); }};
-  command.options.push_back(
-      {"task", "TASK", "One or more tasks: a name, such as convnext-backward, or a folder", &options->set});
+  for (const Option& flag : run_flags(*options)) command.options.push_back(flag);
+  command.options.push_back({"task", "TASK",
+                             "One or more tasks: a name, such as convnext-backward, or a folder; or all",
+                             &options->set});
   command.options.push_back({"--markdown", "FILE", "For perf-issues: also write its report to this file",
                              &options->bench.markdown});
   return command;

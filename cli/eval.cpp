@@ -10,15 +10,7 @@ Command eval_command() {
   std::vector<Option> flags = subject_flags(options->subject);
   flags.front().help += "; or a folder of them";
   for (const Option& flag : bench_flags(options->bench)) flags.push_back(flag);
-  flags.insert(
-      flags.end(),
-      {
-          {"-o,--output", "FILE", "Also add a line to this SOL-ExecBench trace as each case ends",
-           &options->trace},
-          {"--resume", "", "Skip the cases whose verdicts in the trace still hold", &options->resume},
-          {"--shard", "I/N", "Of a folder of tasks, only every Nth from the Ith; 0 is the same as N",
-           &options->shard},
-      });
+  for (const Option& flag : run_flags(*options)) flags.push_back(flag);
   return {.name = "eval",
           .help = "Build anybody's solution to a task, check it in a child process, and time it",
           .options = flags,

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <iostream>
+#include <map>
 #include <random>
 #include <set>
 
+#include "base/files.hpp"
 #include "base/text.hpp"
+#include "captured_stream.hpp"
 #include "evaluation_outputs.hpp"
+#include "jobs.hpp"
 #include "judge/eval/score.hpp"
 #include "judge/eval/selection.hpp"
 #include "judge/solution/choice.hpp"
@@ -23,6 +27,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using harness::printable;
+
+constexpr std::uint32_t kMostJobs = 256;
 
 Device device_for(const BenchOptions& options) {
   const harness::DeviceChoice choice = harness::choose_device(options.device);
@@ -58,7 +64,8 @@ std::vector<harness::Task> readable_tasks(const std::vector<std::string>& member
   std::vector<harness::Task> tasks;
   for (const std::string& member : members) {
     try {
-      tasks.push_back(in_mode(harness::find_outline(member), precision));
+      const auto [name, mode] = name_and_precision(member, precision);
+      tasks.push_back(in_mode(harness::find_outline(name), mode));
     } catch (const InvalidArgument&) {
       continue;
     } catch (const fs::filesystem_error&) {
@@ -104,6 +111,24 @@ class TaskRun {
     return harness::with_cases(std::move(outline), device(), session_.timeout_seconds);
   }
 
+  void share_by(const harness::Turns& turns) { workbench_->share_by(turns); }
+
+  // Whether the last task had a case that was not in the trace.
+  [[nodiscard]] bool ran_last_task() const { return ran_last_task_; }
+
+  // The task's cases are dealt out to `parts` calls.
+  void rehearse(const harness::Task& task, const harness::Solution& given, std::size_t part,
+                std::size_t parts) {
+    harness::SessionOptions options = session_;
+    options.rehearses = true;
+    harness::Session session(task, harness::suited_to(task, given), options, *workbench_);
+    const std::vector<harness::Case> cases = cases_for(task, options_->bench, device());
+    for (std::size_t index = part; index < cases.size(); index += parts) {
+      for (const std::string& note : session.rehearse(cases[index]))
+        std::cout << "     case " << cases[index].number << ": " << printable(note) << '\n';
+    }
+  }
+
   harness::Evaluation evaluate(const harness::Task& task, const harness::Solution& given) {
     const harness::Solution solution = harness::suited_to(task, given);
     for (const auto* notes : {&task.notes, &solution.notes}) {
@@ -126,7 +151,7 @@ class TaskRun {
     if (outputs_.records() && !recorded) earlier.assign(cases.size(), std::nullopt);
     const auto resumed = static_cast<std::size_t>(
         std::ranges::count_if(earlier, [](const auto& found) { return found.has_value(); }));
-    const bool fresh = resumed < cases.size();
+    const bool fresh = ran_last_task_ = resumed < cases.size();
 
     const bool is_kept = fresh && (outputs_.records() || resumption);
     const std::string computation = is_kept ? harness::digest_of_computation(task, session_.target) : "";
@@ -152,7 +177,9 @@ class TaskRun {
       const harness::CaseResult& result = evaluation.cases.emplace_back(
           earlier[index] ? earlier[index]->result : session->evaluate(cases[index]));
       if (!earlier[index]) {
-        if (index + 1 == cases.size()) record = outputs_.make_record(evaluation, *session);
+        // A failure beside other jobs may be for want of memory, so only the run alone records it.
+        if (index + 1 == cases.size() && (!workbench_->is_shared() || all_passed(evaluation)))
+          record = outputs_.make_record(evaluation, *session);
         if (resumption) outputs_.write_trace_line(evaluation, *resumption, *session, record);
       }
       if (fresh || result.verdict != harness::Verdict::passed)
@@ -191,6 +218,7 @@ class TaskRun {
   harness::Protocol protocol_;
   std::shared_ptr<harness::Workbench> workbench_;
   std::set<std::string> notes_;
+  bool ran_last_task_ = false;
 };
 
 ExitCode evaluate_one(const EvalOptions& options) {
@@ -212,7 +240,40 @@ ExitCode evaluate_one(const EvalOptions& options) {
   return run.exit_code(all_passed(evaluation));
 }
 
-ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>& members) {
+using Action = std::function<void(const harness::Task&, const harness::Solution&)>;
+
+// Calls `action` with a set's member, or says why not.
+std::optional<harness::LeftOut> with_member(const EvalOptions& options, const TaskRun& run,
+                                            const std::string& member, const Action& action) {
+  const auto fault = [&](const std::exception& error) {
+    std::cerr << "nearlight: " << printable(error.what()) << '\n';
+    return harness::LeftOut{member, error.what(), true};
+  };
+  try {
+    const std::optional<std::string>& given = options.subject.solution;
+    const auto [name, precision] = name_and_precision(member, options.bench.precision);
+    harness::Task task = harness::find_outline(name);
+    const std::vector<fs::path> files = given ? solutions_in_set(task, *given) : std::vector<fs::path>();
+    if (given && files.empty()) return harness::LeftOut{member, "no solution", false};
+    task = run.with_cases(std::move(task));
+    const std::optional<harness::Solution> solution =
+        given ? harness::choose_solution(files, run.device()) : harness::default_solution(task, run.device());
+    // Where none suits the device, the session says so.
+    action(in_mode(task, precision), solution ? *solution : harness::read_solution(files.front()));
+    return std::nullopt;
+  } catch (const harness::BuildFailure& failure) {
+    std::cerr << harness::printable_lines(failure.output());
+    return fault(failure);
+  } catch (const harness::NoWorkload&) {
+    return harness::LeftOut{member, "no workload", false};
+  } catch (const InvalidArgument& error) {
+    return fault(error);
+  } catch (const fs::filesystem_error& error) {
+    return fault(error);
+  }
+}
+
+std::vector<std::string> own_members(const EvalOptions& options, const std::vector<std::string>& members) {
   const harness::Shard shard = options.shard ? harness::parse_shard(*options.shard) : harness::Shard{};
   const std::optional<std::string>& given = options.subject.solution;
   if (given && !fs::is_directory(*given) && fs::path(*given).has_parent_path())
@@ -223,46 +284,123 @@ ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>
   for (std::size_t index = 0; index < members.size(); ++index) {
     if (shard.holds(index)) own.push_back(members[index]);
   }
+  return own;
+}
+
+// By their timed cases, the most first, so that no job is left with a long task at the end.
+std::multimap<std::size_t, std::string, std::greater<>> by_length(const std::vector<std::string>& members) {
+  std::multimap<std::size_t, std::string, std::greater<>> sorted;
+  for (const std::string& member : members) {
+    const std::vector<harness::Task> found = readable_tasks({member}, "accurate");
+    sorted.emplace(found.empty() ? 0 : std::ranges::count_if(found.front().cases, &harness::Case::timed),
+                   member);
+  }
+  return sorted;
+}
+
+// What a job would say of the device and the flags, its parent says once.
+TaskRun run_for_job(const EvalOptions& options) {
+  const CapturedStream unsaid(std::cerr);
+  return {options, {}, true};
+}
+
+ExitCode prepare_set(const EvalOptions& options, const std::vector<std::string>& members) {
+  constexpr std::size_t kTimedCasesAtOnce = 3;
+  if (options.trace || options.bench.json || options.bench.record)
+    throw InvalidArgument("--prepare has no results; leave out -o, --json and --record");
+  std::vector<std::string> names;
+  std::vector<std::pair<std::size_t, std::size_t>> parts;
+  for (const auto& [timed, member] : by_length(own_members(options, members))) {
+    const std::size_t count = std::max<std::size_t>((timed + kTimedCasesAtOnce - 1) / kTimedCasesAtOnce, 1);
+    names.insert(names.end(), count, member);
+    for (std::size_t part = 0; part < count; ++part) parts.emplace_back(part, count);
+  }
+  const Jobs jobs(names);
+  jobs.run(options.jobs.value_or(usable_cores()), [&] {
+    TaskRun run = run_for_job(options);
+    const DeviceScope scope(run.device());
+    jobs.take_items([&](std::size_t item) {
+      with_member(options, run, names[item],
+                  [&](const harness::Task& task, const harness::Solution& solution) {
+                    run.rehearse(task, solution, parts[item].first, parts[item].second);
+                  });
+    });
+  });
+  const TaskRun checks_the_flags(options, {}, true);
+  if (!jobs.all_done()) std::cerr << "A job ended early; what it left will be built when it is needed.\n";
+  return ExitCode::passed;
+}
+
+// The jobs leave their verdicts in the trace. Returns the options under which a run takes them from there,
+// and judges alone whatever they could not.
+EvalOptions after_jobs(EvalOptions options, const std::vector<std::string>& members,
+                       const std::set<std::string>& titles, const fs::path& scratch) {
+  const EvaluationOutputs checks_the_paths(options, titles, true);
+  const harness::TraceFile* trace = checks_the_paths.trace();
+  if (trace != nullptr && !trace->can_be_shared())
+    throw InvalidArgument("with --jobs, -o must be a new file or a trace");
+  if (trace == nullptr) options.trace = scratch / "trace.jsonl";
+  // Only lines with this seed will count.
+  if (!std::exchange(options.resume, true))
+    options.bench.seed = options.bench.seed.value_or(std::random_device()());
+
+  EvalOptions for_jobs = options;
+  for_jobs.bench.json.reset();
+  std::vector<std::string> names;
+  for (const auto& [timed, member] : by_length(members)) names.push_back(member);
+  const Jobs jobs(names);
+  const harness::Turns turns;
+  jobs.run(*options.jobs, [&] {
+    turns.join();
+    TaskRun run = run_for_job(for_jobs);
+    run.share_by(turns);
+    const DeviceScope scope(run.device());
+    jobs.take_items([&](std::size_t item) {
+      with_member(for_jobs, run, names[item], std::bind_front(&TaskRun::evaluate, &run));
+      std::cout << '\n';
+      synchronize(run.device());  // a job whose GPU a kernel has broken must make way for a new one
+    });
+  });
+  return options;
+}
+
+ExitCode evaluate_set(EvalOptions options, const std::vector<std::string>& members) {
+  const std::vector<std::string> own = own_members(options, members);
   std::set<std::string> titles;
   if (options.bench.json) {
     for (const harness::Task& task : readable_tasks(own, options.bench.precision))
       titles.insert(task.title());
   }
+  const bool has_jobs = options.jobs.value_or(1) > 1;
+  std::optional<harness::ScratchFolder> scratch;
+  if (has_jobs) options = after_jobs(options, own, titles, scratch.emplace().path());
   TaskRun run(options, titles, true);
   const DeviceScope scope(run.device());
   std::vector<harness::Evaluation> evaluations;
   std::vector<harness::LeftOut> left_out;
+  const auto judge = [&](const std::string& member) {
+    const auto reason =
+        with_member(options, run, member, [&](const harness::Task& task, const harness::Solution& solution) {
+          evaluations.push_back(run.evaluate(task, solution));
+        });
+    if (reason) left_out.push_back(*reason);
+    return !reason;
+  };
   for (std::size_t index = 0; index < own.size(); ++index) {
-    std::cout << '[' << index + 1 << '/' << own.size() << "] " << printable(own[index]) << '\n' << std::flush;
-    const auto leave_out = [&](const std::exception& error) {
-      std::cerr << "nearlight: " << printable(error.what()) << '\n';
-      left_out.push_back({own[index], error.what(), true});
-    };
-    try {
-      harness::Task task = harness::find_outline(own[index]);
-      const std::vector<fs::path> files = given ? solutions_in_set(task, *given) : std::vector<fs::path>();
-      if (given && files.empty()) {
-        left_out.push_back({own[index], "no solution", false});
-        continue;
-      }
-      task = run.with_cases(std::move(task));
-      const std::optional<harness::Solution> solution = given ? harness::choose_solution(files, run.device())
-                                                              : harness::default_solution(task, run.device());
-      // Where none suits the device, the session says so.
-      evaluations.push_back(run.evaluate(in_mode(task, options.bench.precision),
-                                         solution ? *solution : harness::read_solution(files.front())));
-    } catch (const harness::BuildFailure& failure) {
-      std::cerr << harness::printable_lines(failure.output());
-      leave_out(failure);
-    } catch (const harness::NoWorkload&) {
-      left_out.push_back({own[index], "no workload", false});
-    } catch (const InvalidArgument& error) {
-      leave_out(error);
-    } catch (const fs::filesystem_error& error) {
-      leave_out(error);
+    const std::string name = printable(own[index]);
+    if (!has_jobs) {
+      std::cout << '[' << index + 1 << '/' << own.size() << "] " << name << '\n' << std::flush;
+      judge(own[index]);
+      std::cout << '\n';
+      continue;
     }
-    std::cout << '\n';
+    std::optional<CapturedStream> output(std::cout);
+    const bool is_news = judge(own[index]) && run.ran_last_task();
+    const std::string text = output->text();
+    output.reset();
+    if (is_news) std::cout << "[alone] " << name << '\n' << text << '\n' << std::flush;
   }
+  const std::optional<std::string>& given = options.subject.solution;
   const auto problems = static_cast<std::size_t>(std::ranges::count_if(own, harness::is_kernelbench_problem));
   const std::vector<harness::FastShare> fast_p = harness::fast_shares(evaluations, problems);
   std::cout << harness::set_summary(evaluations, left_out) << harness::fast_p_line(fast_p) << std::flush;
@@ -280,6 +418,19 @@ ExitCode evaluate_set(const EvalOptions& options, const std::vector<std::string>
 
 }  // namespace
 
+std::vector<Option> run_flags(EvalOptions& options) {
+  return {
+      {"-o,--output", "FILE", "Also add a line to this SOL-ExecBench trace as each case ends",
+       &options.trace},
+      {"--resume", "", "Skip the cases whose verdicts in the trace still hold", &options.resume},
+      {"--shard", "I/N", "Of several tasks, only every Nth from the Ith; 0 is the same as N", &options.shard},
+      {"--jobs", "N", "Check this many tasks at once; each has the device to itself while it is timed",
+       &options.jobs},
+      {"--prepare", "", "Judge nothing: only build and compile, on all cores, for a later run",
+       &options.prepare},
+  };
+}
+
 void show_build_failure(const harness::Session& session) {
   if (session.build_failure())
     std::cerr << harness::printable_lines(session.build_failure()->output()) << std::flush;
@@ -291,7 +442,11 @@ ExitCode evaluate(const EvalOptions& options) {
   if (members.empty() && subject.task && !subject.definition && !subject.workload) {
     for (const fs::path& member : harness::find_problems(*subject.task)) members.push_back(member);
   }
-  return members.empty() ? evaluate_one(options) : evaluate_set(options, members);
+  if (options.jobs && (*options.jobs == 0 || *options.jobs > kMostJobs))
+    throw InvalidArgument("--jobs: expected a number from 1 to " + std::to_string(kMostJobs));
+  if (!options.prepare) return members.empty() ? evaluate_one(options) : evaluate_set(options, members);
+  if (members.empty() && !options.trusted) throw InvalidArgument("--prepare is for a folder of tasks");
+  return prepare_set(options, members.empty() ? std::vector{subject.task.value()} : members);
 }
 
 }  // namespace nearlight::cli

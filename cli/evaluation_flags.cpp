@@ -97,6 +97,14 @@ harness::Task task_for(const SubjectOptions& options, const std::string& device)
                                {options.workload.value_or(folder / "workload.jsonl")});
 }
 
+std::pair<std::string, std::string> name_and_precision(const std::string& title,
+                                                       const std::string& precision) {
+  constexpr std::string_view kFast = " (fast)";
+  std::error_code ignored;
+  if (!title.ends_with(kFast) || fs::exists(title, ignored)) return {title, precision};
+  return {title.substr(0, title.size() - kFast.size()), "fast"};
+}
+
 harness::Task in_mode(harness::Task task, const std::string& precision) {
   if (precision == "fast") return harness::in_fast_mode(std::move(task));
   return task;

@@ -20,6 +20,10 @@ Option precision_flag(std::string& precision);
 std::vector<Option> bench_flags(BenchOptions& options);
 std::vector<Option> subject_flags(SubjectOptions& options);
 
+/// A title that ends in " (fast)" names the task's fast mode.
+std::pair<std::string, std::string> name_and_precision(const std::string& title,
+                                                       const std::string& precision);
+
 /// These throw InvalidArgument. Some problems are run once on `device`, to learn their tensors.
 harness::Task task_for(const SubjectOptions& options, const std::string& device = "auto");
 harness::Task in_mode(harness::Task task, const std::string& precision);

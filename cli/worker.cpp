@@ -10,12 +10,12 @@
 #include <cstdlib>
 #include <iostream>
 #include <memory>
-#include <sstream>
 #include <thread>
 
 #include "base/files.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
+#include "captured_stream.hpp"
 #include "evaluation.hpp"
 #include "judge/eval/selection.hpp"
 #include "results/json_report.hpp"
@@ -60,21 +60,6 @@ void end_with_owner() {
     _exit(0);
   }).detach();
 }
-
-class CapturedStream {
- public:
-  explicit CapturedStream(std::ostream& stream) : stream_(&stream), own_(stream.rdbuf(text_.rdbuf())) {}
-  CapturedStream(const CapturedStream&) = delete;
-  CapturedStream& operator=(const CapturedStream&) = delete;
-  ~CapturedStream() { stream_->rdbuf(own_); }
-
-  [[nodiscard]] std::string text() const { return text_.str(); }
-
- private:
-  std::ostringstream text_;
-  std::ostream* stream_;
-  std::streambuf* own_;
-};
 
 class Worker {
  public:

@@ -113,7 +113,7 @@ Json describe(const Evaluation& evaluation) {
           {"ceilings",
            {{"bytes_per_second", ceilings.bytes_per_second},
             {"flops_per_second", ceilings.flops_per_second},
-            {"flops_dtype", name_of(ceilings.flops_dtype)}}},
+            {"flops_dtype", flops_dtype_name(ceilings.flops_dtype)}}},
           {"summary", describe(summarize(evaluation.cases))},
           {"cases", cases}};
 }

@@ -75,8 +75,8 @@ std::string Table::heading(const Evaluation& evaluation) const {
   text += fmt::format("baseline  {}\n", printable(evaluation.baseline));
   text += fmt::format("ceilings  {:.0f} GB/s copy", ceilings.bytes_per_second / 1e9);
   if (ceilings.flops_per_second > 0)
-    text +=
-        fmt::format(", {:.3g} TFLOP/s {}", ceilings.flops_per_second / 1e12, name_of(ceilings.flops_dtype));
+    text += fmt::format(", {:.3g} TFLOP/s {}", ceilings.flops_per_second / 1e12,
+                        flops_dtype_name(ceilings.flops_dtype));
   text += "\n\n";
   return text + fmt::format(kRow, "#", "case", label_width_, "verdict", "error", "time µs", "rate",
                             "bound µs", "of bound", "baseline µs", "speed-up", "SOL");

@@ -226,6 +226,12 @@ std::vector<TracedResult> TraceFile::earlier(const Case& spec, const std::string
   return found;
 }
 
+bool TraceFile::can_be_shared() const {
+  if (file().is_stream()) return false;
+  const OutputKind held = contents_of(file().place()).kind;
+  return held == OutputKind::nothing || held == OutputKind::trace;
+}
+
 // Another shard may have been killed in the middle of a line at any time.
 void TraceFile::mend_last_line() {
   std::ifstream stream(file().place(), std::ios::binary);

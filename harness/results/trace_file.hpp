@@ -38,6 +38,9 @@ class TraceFile {
   /// What earlier runs found under this digest, in the trace's order.
   [[nodiscard]] std::vector<TracedResult> earlier(const Case& spec, const std::string& digest) const;
 
+  /// Whether several processes can add to it and read it back.
+  [[nodiscard]] bool can_be_shared() const;
+
   /// The line is on the disk when this returns. Throws Error.
   void append(const std::string& line);
 

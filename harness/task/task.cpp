@@ -1,6 +1,7 @@
 #include "task/task.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -287,15 +288,23 @@ Case read_case(const Field& field, const Field& kernel) {
   return result;
 }
 
+FlopsDtype read_flops_dtype(const Field& field) {
+  const auto* found = std::ranges::find(kFlopsDtypeNames, field.text());
+  if (found == kFlopsDtypeNames.end())
+    field.fail(fmt::format("expected one of {}", fmt::join(kFlopsDtypeNames, ", ")));
+  return static_cast<FlopsDtype>(found - kFlopsDtypeNames.begin());
+}
+
 void read_kernel(const Field& kernel, Task& task) {
-  kernel.allow_only({"axes", "inputs", "outputs", "bytes", "flops", "gate", "regimes", "baseline",
-                     "peers_on_request", "published_by", "cases"});
+  kernel.allow_only({"axes", "inputs", "outputs", "bytes", "flops", "flops_dtype", "gate", "regimes",
+                     "baseline", "peers_on_request", "published_by", "cases"});
   task.cpu_baseline = task.cuda_baseline = "the task's own";
   if (const auto baseline = kernel.find("baseline")) {
     baseline->allow_only({"cpu", "cuda"});
     if (const auto name = baseline->find("cpu")) task.cpu_baseline = name->text();
     if (const auto name = baseline->find("cuda")) task.cuda_baseline = name->text();
   }
+  if (const auto dtype = kernel.find("flops_dtype")) task.flops_dtype = read_flops_dtype(*dtype);
   if (const auto waiting = kernel.find("peers_on_request")) task.peers_on_request = waiting->flag();
   if (const auto source = kernel.find("published_by")) task.published_by = source->text();
   for (const Field& item : kernel.at("cases").items()) {
@@ -358,6 +367,17 @@ Task load_task(const std::filesystem::path& folder) {
   }
   read_kernel(root.at("metadata").at("kernel"), task);
   return task;
+}
+
+// Float32 problems count as 16-bit ones: a kernel may well meet their tolerance with such products.
+FlopsDtype flops_dtype_of(const Task& task) {
+  if (task.definition.empty() || task.cases.empty()) return task.flops_dtype.value_or(FlopsDtype::bfloat16);
+  Specs floats = task.cases.front().inputs;
+  if (std::ranges::any_of(floats, [](const ArgumentSpec& input) { return !input.narrow_dtype.empty(); }))
+    return FlopsDtype::float8;
+  std::erase_if(floats, [](const ArgumentSpec& input) { return input.scalar || !is_floating(input.dtype); });
+  const auto is_wide = [](const ArgumentSpec& input) { return part_of(input.dtype) == DType::f64; };
+  return !floats.empty() && std::ranges::all_of(floats, is_wide) ? FlopsDtype::float64 : FlopsDtype::bfloat16;
 }
 
 Task in_fast_mode(Task task) {

@@ -11,6 +11,7 @@
 #include "nearlight/tensor.hpp"
 #include "task/check/gate.hpp"
 #include "task/expression.hpp"
+#include "task/flops_dtype.hpp"
 
 namespace nearlight::harness {
 
@@ -87,6 +88,7 @@ struct Task {
   std::string cpu_baseline{};  ///< what the baseline is made of
   std::string cuda_baseline{};
   bool peers_on_request = false;
+  std::optional<FlopsDtype> flops_dtype{};  ///< as its contract has it
   std::string published_by{};
   std::vector<Case> cases{};
   std::string definition{};            ///< a problem's JSON; empty for Nearlight's own format
@@ -104,6 +106,9 @@ struct Task {
 
 /// Reads `folder`/task.toml. Throws InvalidArgument with the file, the line and the cause.
 Task load_task(const std::filesystem::path& folder);
+
+/// The contract's, or for another benchmark's problem what its tensors allow.
+FlopsDtype flops_dtype_of(const Task& task);
 
 /// The task with the gates of its fast mode. Throws InvalidArgument if it has none.
 Task in_fast_mode(Task task);

@@ -23,6 +23,7 @@ from nearlight_child.tensors import Spec, VerdictError
 
 Message = dict[str, Any]
 _HERE = os.path.dirname(__file__)
+_MOST_UNUSED = 1 / 20  # of a GPU's memory
 
 
 def _accepts(function: Callable[..., Any], count: int) -> bool:
@@ -62,6 +63,7 @@ class Callee:
         self._flops: int | None = None
         self._case: Message = {}
         self._random_state = b""
+        self._shapes: list[Any] | None = None
         self._side_streams: list[torch.cuda.Stream] = []
 
     def load(self, _: Message) -> Message:
@@ -158,13 +160,31 @@ class Callee:
     def expect(self, request: Message) -> Message:
         self._outputs, self._timed = request["outputs"], request["timed"]
         self._kept, self._returned = [], None
+        self._make_room()
         return {}
+
+    def _make_room(self) -> None:
+        """What a large draw or the reference's steps left in PyTorch's cache, the solution's process may need."""
+        if not self._is_reference or self._timed or self._device.type != "cuda":
+            return
+        unused = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        if unused > torch.cuda.get_device_properties(self._device).total_memory * _MOST_UNUSED:
+            torch.cuda.empty_cache()
 
     def bind(self, request: Message) -> Message:
         self._arguments = [
             tensors.borrow(spec, self._device) for spec in request["inputs"] + request["outputs"]
         ]
+        if "compiles_each_case" in self._setup:
+            self._forget_other_cases(request["inputs"])
         return {}
+
+    def _forget_other_cases(self, given: list[Spec]) -> None:
+        """After eight cases, torch.compile would run the next ones eagerly."""
+        shapes = [spec.get("value", spec.get("shape")) for spec in given]
+        if self._shapes not in (None, shapes) and "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+        self._shapes = shapes
 
     def call(self) -> None:
         """This is what is timed."""
@@ -236,6 +256,7 @@ class Callee:
             copied |= not isinstance(value, torch.Tensor) or tensor.data_ptr() != value.data_ptr()
             self._kept.append(tensor)
             described.append(tensors.describe(spec["name"], tensor) | {"strides": strides})
+        self._make_room()
         return {"tensors": described, "copied": copied}
 
     def review(self, _: Message) -> Message:

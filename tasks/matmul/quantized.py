@@ -57,7 +57,8 @@ def scaled_mm(x: Tensor, weight: Tensor, x_scales: Tensor, weight_scales: Tensor
     timed=PREFILL_AND_DECODING,
     small=SHAPES,
     regimes="small large zeros",
-    flops="M*N*K",
+    flops="2*M*N*K",
+    flops_dtype="float8",
     peers=[scaled_mm],
     also=[scaled_in_14_bits],
 )
@@ -85,7 +86,8 @@ def blocks_in_14_bits(x: Tensor, weight: Tensor, x_scales: Tensor, weight_scales
     timed=[{"M": 4096, "N": 7168, "G": 128}, {"M": 64, "N": 24576, "G": 12}],  # DeepSeek-V3's attention
     small=[{"M": 67, "N": 40, "G": 1}, {"M": 17, "N": 136, "G": 3}],
     regimes="small large zeros",
-    flops="M*N*G*128",
+    flops="2*M*N*G*128",
+    flops_dtype="float8",
     also=[blocks_in_14_bits],
 )
 def gemm_block_scaled(x: Tensor, weight: Tensor, x_scales: Tensor, weight_scales: Tensor) -> Tensor:
@@ -121,7 +123,8 @@ def int_mm(
     timed=PREFILL_AND_DECODING,
     small=SHAPES,
     regimes="sorted",
-    flops="M*N*K",
+    flops="2*M*N*K",
+    flops_dtype="int8",
     peers=[int_mm],
 )
 def gemm_zero_point(
@@ -211,7 +214,8 @@ def in_integers(x: Tensor, codes: Tensor) -> Tensor:
     timed=[{"M": 1, "N": 13824, "K": 2560}, {"M": 8, "N": 57344, "K": 8192}],  # BitNet b1.58 at 2B and 70B
     small=[{"M": 1, "N": 131, "K": 20}, {"M": 7, "N": 37, "K": 1028}],
     regimes="lowest highest",
-    flops="M*N*K",
+    flops="2*M*N*K",
+    flops_dtype="int8",
     also=[in_integers],
 )
 def gemv_ternary(x: Tensor, codes: Tensor) -> Tensor:

@@ -56,6 +56,7 @@ def cholesky_residual(a: Tensor, lower: Tensor) -> tuple[Tensor, Tensor]:
     regimes="small large",
     bytes="8*B*N*(N + 1)/2 + 8*B*N*N",  # one triangle of a is enough
     flops="B*N*N*N/3",
+    flops_dtype="float64",
     compiles=False,
     check=cholesky_residual,
     measures={"residual": 30, "misplaced": 0},
@@ -131,6 +132,7 @@ def syevj(a: Tensor) -> tuple[Tensor, Tensor]:
     regimes="small large shifted repeated",
     bytes="8*B*N*(N + 1)/2 + 8*B*N*(N + 1)",  # one triangle of a is enough
     flops="4*B*N*N*N/3",
+    flops_dtype="float64",
     peers=[syev, syevj],
     compiles=False,
     check=eigen_residual,

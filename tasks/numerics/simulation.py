@@ -104,6 +104,7 @@ def from_the_potential(positions: Tensor, masses: Tensor, softening: float) -> T
     timed=[{"N": 32768}, {"N": 4096}],  # star clusters
     small=[{"N": 37}, {"N": 263}],
     flops="10*N*N",  # 20 for each pair
+    flops_dtype="float32",
     also=[from_the_potential],
 )
 def n_body(positions: Tensor, masses: Tensor, softening: float) -> Tensor:

@@ -10,14 +10,16 @@ namespace {
 class PythonExaminer final : public Examiner {
  public:
   PythonExaminer(const PythonRoles& roles, Device device, double timeout_seconds)
-      : device_(device), child_(roles.reference, device, timeout_seconds) {
-    if (roles.baseline) baseline_.emplace(*roles.baseline, device, timeout_seconds);
+      : device_(device),
+        timeout_seconds_(timeout_seconds),
+        baseline_plan_(roles.baseline),
+        child_(roles.reference, device, timeout_seconds) {
     if (roles.check) check_.emplace(*roles.check, device, timeout_seconds);
   }
 
   void begin_case(const Case& spec) override {
     if (check_) check_->begin_case();
-    if (spec.timed) await_baseline();
+    if (spec.timed) baseline();  // it starts during the checks
     spec_ = &spec;
     Json axes = JsonObject{};
     for (const Axis& axis : spec.axes) put(axes, axis.name, axis.extent);
@@ -80,8 +82,24 @@ class PythonExaminer final : public Examiner {
 
   std::string objection() override { return text_or(check_->ask(request_to("review")), "objection"); }
 
-  Runner* baseline() override { return baseline_ ? &*baseline_ : &child_; }
-  [[nodiscard]] bool baseline_is_reference() const override { return !baseline_; }
+  void await_baseline(bool with_first_call) override {
+    if (!baseline_ || (std::exchange(awaited_baseline_, true) && !with_first_call)) return;
+    try {
+      baseline_->begin_case();
+      baseline_->greeting();
+      if (with_first_call) baseline_->call(drawn_, spec_->outputs, false);
+    } catch (const Error&) {
+      return;
+    }
+    if (with_first_call) baseline_->end_case();
+  }
+
+  Runner* baseline() override {
+    if (!baseline_plan_) return &child_;
+    return baseline_ ? &*baseline_ : &baseline_.emplace(*baseline_plan_, device_, timeout_seconds_);
+  }
+
+  [[nodiscard]] bool baseline_is_reference() const override { return !baseline_plan_; }
   [[nodiscard]] bool repeated_itself() const override { return draws_.seem_alike(); }
 
  private:
@@ -102,16 +120,6 @@ class PythonExaminer final : public Examiner {
     check_->call(seen, measure_specs(spec_->gate), false);
   }
 
-  // While it starts it would disturb the solution's times. Its faults are told when its own turn comes.
-  void await_baseline() {
-    if (!baseline_ || std::exchange(awaited_baseline_, true)) return;
-    try {
-      baseline_->greeting();
-    } catch (const Error&) {
-      return;
-    }
-  }
-
   static void require_fit(const char* role, const ArgumentSpec& given, const ArgumentSpec& wanted) {
     if (given.shape == wanted.shape && given.narrow_dtype == wanted.narrow_dtype &&
         (given.dtype == wanted.dtype || given.dtype == widened(wanted.dtype)))
@@ -122,6 +130,8 @@ class PythonExaminer final : public Examiner {
   }
 
   Device device_;
+  double timeout_seconds_;
+  std::optional<ChildPlan> baseline_plan_;
   RemoteRunner child_;
   std::optional<RemoteRunner> baseline_;
   std::optional<RemoteRunner> check_;

@@ -52,6 +52,7 @@ void RemoteRunner::start() {
   const FileDescriptor theirs(ends[1], "making a socket");
   Launch launch = plan_.launch(device_);
   launch.is_forked = plan_.is_forked;
+  launch.with_compiler = plan_.with_compiler;
   launch.descriptors = {theirs.get()};
   for (FileDescriptor& file : files_) {
     file = FileDescriptor(memfd_create("nearlight", MFD_CLOEXEC | MFD_ALLOW_SEALING), "making shared memory");
@@ -155,19 +156,25 @@ Json RemoteRunner::ask(const Json& request) {
   }
 }
 
+void RemoteRunner::share(Block block, std::size_t bytes) {
+  const std::string handle = shared_.at(block).handle();
+  ask(object_of({{"do", "share"}, {"block", int{block}}, {"bytes", bytes}, {"handle", handle}}));
+}
+
+void RemoteRunner::give_back(Block block) {
+  share(block, 0);  // CUDA wants the child to let go first
+  shared_.at(block) = {};
+}
+
 void RemoteRunner::make_room(Block block, std::size_t bytes) {
   greeting();
   SharedMemory& memory = shared_.at(block);
   if (bytes <= memory.bytes()) return;
-  const auto share = [&](std::size_t size) {
-    ask(object_of({{"do", "share"}, {"block", int{block}}, {"bytes", size}, {"handle", memory.handle()}}));
-  };
-  share(0);  // CUDA wants the child to let go first
-  memory = {};
+  give_back(block);
   if (shares_gpu_memory_) {
     try {
       memory = SharedMemory::on_gpu(device_, bytes);
-      share(memory.bytes());
+      share(block, memory.bytes());
       return;
     } catch (const OutOfMemory&) {
       throw;
@@ -176,7 +183,7 @@ void RemoteRunner::make_room(Block block, std::size_t bytes) {
     }
   }
   memory = SharedMemory::in_file(device_, files_.at(block).get(), bytes);
-  share(memory.bytes());
+  share(block, memory.bytes());
 }
 
 void RemoteRunner::begin_case() {
@@ -186,11 +193,16 @@ void RemoteRunner::begin_case() {
 
 std::string RemoteRunner::end_case() {
   try {
-    if (process_ && !greeting_.is_null()) ask(request_to("end"));
+    if (process_ && !greeting_.is_null()) {
+      ask(request_to("end"));
+      for (int block = 0; !plan_.keeps_memory && block < kBlocks; ++block)
+        give_back(static_cast<Block>(block));
+    }
   } catch (const Error& error) {
     log_ += std::string("after the case, ") + error.what() + "\n";
   }
   if (process_) log_ += process_->take_output();
+  if (!process_ && !plan_.keeps_memory) shared_ = {};
   read_journal();
   return std::exchange(log_, {});
 }

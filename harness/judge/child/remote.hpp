@@ -21,6 +21,8 @@ struct ChildPlan {
   std::string hint_on_crash{};
   std::shared_ptr<Footprint> footprint{};  ///< if set, it learns which files Python uses
   bool is_forked = false;                  ///< as in `Launch`, unless a profiler starts it
+  bool with_compiler = false;              ///< as in `Launch`
+  bool keeps_memory = true;                ///< what it shares with the judge, from case to case
 
   [[nodiscard]] Launch launch(Device device) const;
 };
@@ -57,6 +59,8 @@ class RemoteRunner final : public Runner {
   void stop();
   void read_journal();
   Json receive();
+  void share(Block block, std::size_t bytes);
+  void give_back(Block block);
   void make_room(Block block, std::size_t bytes);
 
   ChildPlan plan_;

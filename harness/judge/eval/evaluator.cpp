@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <chrono>
 #include <limits>
-#include <map>
 #include <random>
 
+#include "judge/eval/case_peers.hpp"
 #include "judge/eval/failure.hpp"
 #include "judge/eval/reference_probe.hpp"
 #include "judge/eval/score.hpp"
@@ -77,10 +77,15 @@ TensorView dense_view(const Arguments& inputs, std::size_t index) {
   return view;
 }
 
+// Python's libraries have no common type for it.
+bool tells_of_memory(const std::string& cause) {
+  return cause.find("memory") != std::string::npos || cause.find("ALLOC") != std::string::npos;
+}
+
 class CaseJudge {
  public:
   CaseJudge(CaseResult& result, Examiner& examiner, Runner& solution, const Bench& bench,
-            std::span<const Peer> peers)
+            std::span<Peer> peers)
       : result_(&result),
         spec_(&result.spec),
         examiner_(&examiner),
@@ -97,7 +102,7 @@ class CaseJudge {
     for (int number = 1; number <= bench_->protocol.checked_draws; ++number) {
       occasion_ = "draw " + std::to_string(number);
       check_draw({});
-      ++result_->draws_passed;
+      if (++result_->draws_passed == 1 && spec_->timed) peers_.start();
     }
     for (const std::string& regime : spec_->regimes) {
       occasion_ = "the regime '" + regime + "'";
@@ -105,6 +110,11 @@ class CaseJudge {
     }
     warn_of_steady_results();
     if (spec_->timed) {
+      occasion_ = "a warm-up call";
+      draw(true);
+      examiner_->await_baseline(bench_->turns != nullptr);
+      peers_.make_first_calls(*drawn_, spec_->outputs);
+      const Turns::Alone alone(bench_->turns);
       if (bench_->watch != nullptr) bench_->watch->begin();
       const Timing timing = time_solution();
       occasion_.clear();
@@ -329,8 +339,6 @@ class CaseJudge {
 
   Timing time_solution() {
     const Protocol& protocol = bench_->protocol;
-    occasion_ = "a warm-up call";
-    draw(true);
     for (int done = 0; done < protocol.warmup_calls; ++done) solution_->call(*drawn_, spec_->outputs, true);
 
     std::mt19937_64 lots(bench_->seed + spec_->number);
@@ -379,26 +387,14 @@ class CaseJudge {
   // The task's own baseline comes last, since it may be the reference, and then overwrites what is expected.
   void time_baselines() {
     std::string fastest;
-    std::vector<std::string> notes;
     const auto offer = [&](Timing timing, const std::string& name) {
       if (result_->baseline && result_->baseline->median_us <= timing.median_us) return;
       result_->baseline = std::move(timing);
       fastest = name;
     };
-    std::map<std::string, std::vector<std::string>> untimed;  // by cause, as all may lack PyTorch
-    for (const Peer& peer : peers_) {
-      try {
-        offer(time_baseline(*peer.start(), true), "the peer " + peer.name);
-      } catch (const Error& error) {
-        untimed[error.what()].push_back(peer.name);
-      }
-    }
-    notes.reserve(notes.size() + untimed.size());
-    for (const auto& [cause, names] : untimed) {
-      notes.push_back(names.size() == 1
-                          ? fmt::format("the peer {} gets no time: {}", names.front(), cause)
-                          : fmt::format("the peers {} get no time: {}", fmt::join(names, ", "), cause));
-    }
+    peers_.for_each(
+        [&](const std::string& name, Runner& peer) { offer(time_baseline(peer, true), "the peer " + name); });
+    std::vector<std::string> notes = peers_.notes();
     try {
       if (Runner* baseline = examiner_->baseline())
         offer(time_baseline(*baseline, !examiner_->baseline_is_reference()), "the task's own");
@@ -408,6 +404,10 @@ class CaseJudge {
     } catch (const Error& error) {
       notes.push_back(std::string("the baseline gets no time: ") + error.what());
     }
+    // A slower baseline would flatter the solution, so the case is left for when it has the device to itself.
+    if (const auto note = std::ranges::find_if(notes, tells_of_memory);
+        bench_->turns != nullptr && note != notes.end())
+      throw Error(*note);
     if (!peers_.empty() && result_->baseline)
       notes.insert(notes.begin(), "the fastest baseline is " + fastest);
     result_->message = fmt::format("{}", fmt::join(notes, "; "));
@@ -432,7 +432,7 @@ class CaseJudge {
   Examiner* examiner_;
   Runner* solution_;
   const Bench* bench_;
-  std::span<const Peer> peers_;
+  CasePeers peers_;
   std::optional<Checker> checker_;
   std::optional<ReferenceProbe> probe_;
   std::string occasion_;
@@ -458,7 +458,7 @@ Evaluation begin_evaluation(const Task& task, const Bench& bench) {
 }
 
 CaseResult evaluate_case(const Case& spec, Examiner& examiner, Runner& solution, const Bench& bench,
-                         std::span<const Peer> peers) {
+                         std::span<Peer> peers) {
   const DeviceScope scope(bench.device);
   CaseResult result{.spec = spec};
   CaseJudge judge(result, examiner, solution, bench, peers);
@@ -475,6 +475,31 @@ CaseResult evaluate_case(const Case& spec, Examiner& examiner, Runner& solution,
   examiner.end_case();
   result.bound_us = bound_us(result.spec, bench.ceilings);
   return result;
+}
+
+std::vector<std::string> rehearse_case(const Case& spec, Examiner& examiner, Runner* solution,
+                                       const Bench& bench, std::span<Peer> peers) {
+  const DeviceScope scope(bench.device);
+  CasePeers others(spec.timed ? peers : std::span<Peer>());
+  std::string cause;
+  try {
+    require_room(spec, bench.device);
+    others.start();
+    examiner.begin_case(spec);
+    const Arguments& drawn = examiner.draw({.seed = bench.seed, .for_timing = spec.timed});
+    others.make_first_calls(drawn, spec.outputs);
+    if (solution != nullptr) {
+      solution->begin_case();
+      solution->call(drawn, spec.outputs, false);
+    }
+  } catch (const Error& error) {
+    cause = error.what();
+  }
+  if (solution != nullptr) solution->end_case();
+  examiner.end_case();
+  std::vector<std::string> notes = others.notes();
+  if (!cause.empty()) notes.push_back(cause);
+  return notes;
 }
 
 CaseResult evaluate_case(const Case& spec, const TaskCode& code, const Bench& bench) {

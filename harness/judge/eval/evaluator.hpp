@@ -12,7 +12,12 @@ Evaluation begin_evaluation(const Task& task, const Bench& bench);
 /// Checks the solution on fresh draws and, if it passes, times it and the baseline. A failure of the
 /// solution, the task's code or the device becomes the case's verdict.
 CaseResult evaluate_case(const Case& spec, Examiner& examiner, Runner& solution, const Bench& bench,
-                         std::span<const Peer> peers = {});
+                         std::span<Peer> peers = {});
+
+/// Calls the peers, and the solution unless it is null, once on one draw, so that what they compile is
+/// cached. Nothing is checked or timed. Returns what went wrong.
+std::vector<std::string> rehearse_case(const Case& spec, Examiner& examiner, Runner* solution,
+                                       const Bench& bench, std::span<Peer> peers);
 
 /// With all code in this process.
 CaseResult evaluate_case(const Case& spec, const TaskCode& code, const Bench& bench);

@@ -7,6 +7,7 @@
 #include "judge/eval/runner.hpp"
 #include "judge/timing/ceilings.hpp"
 #include "judge/timing/protocol.hpp"
+#include "judge/timing/turns.hpp"
 #include "judge/timing/watch.hpp"
 
 namespace nearlight::harness {
@@ -20,6 +21,7 @@ struct Bench {
   Ceilings ceilings{};
   std::uint64_t seed = 0;  ///< with a case's number, it fixes all of that case's draws
   DisturbanceWatch* watch = nullptr;
+  const Turns* turns = nullptr;  ///< where other jobs share the device
 };
 
 struct DrawOrder {
@@ -73,6 +75,10 @@ class Examiner {
   /// The last check's own words for a failure, if it has any.
   virtual std::string objection() { return {}; }
 
+  /// After a draw. Waits until a baseline in a process of its own has started, which would disturb the
+  /// solution's times. Its faults are told when its own turn comes.
+  virtual void await_baseline(bool /*with_first_call*/) {}
+
   /// Null if there is none. Its results may overwrite what `expect` returned, if it is the reference itself.
   virtual Runner* baseline() = 0;
   [[nodiscard]] virtual bool baseline_is_reference() const = 0;
@@ -85,6 +91,7 @@ class Examiner {
 struct Peer {
   std::string name{};
   std::function<std::unique_ptr<Runner>()> start{};  ///< throws Error
+  std::unique_ptr<Runner> runner{};                  ///< from the first timed case on
 };
 
 /// What a task's own check gives: a float64 tensor for each of the gate's measures.

@@ -36,28 +36,49 @@ ChildPlan plan_check(const Task& task, const BuildTarget& target) {
   return plan;
 }
 
-PythonRoles plan_roles(const Solution& reference, const Task& task, const BuildTarget& target, bool forks) {
+PythonRoles plan_roles(const Solution& reference, const Task& task, const BuildTarget& target, bool forks,
+                       bool with_compiler) {
   const auto started = [&](ChildPlan plan) {
     plan.is_forked = forks;
+    plan.with_compiler = with_compiler;
     return plan;
   };
   PythonRoles roles{.reference = started(plan_reference(reference, task, target))};
-  if (const auto file = task.folder / "baseline.py"; task.definition.empty() && std::filesystem::exists(file))
+  if (const auto file = task.folder / "baseline.py";
+      task.definition.empty() && std::filesystem::exists(file)) {
     roles.baseline = started(plan_child(read_solution(file), task, target));
+    roles.baseline->keeps_memory = false;
+  }
   if (!task.cases.front().gate.measures.empty()) roles.check = started(plan_check(task, target));
   return roles;
 }
 
-// A peer has a process only while it is timed, so that the device holds the tensors of one at a time.
-std::vector<Peer> plan_peers(const Task& task, const BuildTarget& target, double timeout_seconds) {
+// Nearlight's own code sets none of the compiler's variables, and compiles only for a GPU.
+bool may_share_compiler(const Task& task, Device device) { return device.is_cuda() && is_installed(task); }
+
+bool compiles_as_it_runs(const Solution& peer) {
+  const std::string& source = peer.info.sources.front().content;
+  return source.find("compile") != std::string::npos || source.find("triton") != std::string::npos;
+}
+
+ChildPlan plan_peer(const Solution& peer, const Task& task, const BuildTarget& target) {
+  ChildPlan plan = plan_child(peer, task, target);
+  plan.is_forked = !peer.is_native();
+  plan.with_compiler = may_share_compiler(task, target.device);
+  plan.keeps_memory = false;
+  put(plan.setup, "compiles_each_case", true);
+  return plan;
+}
+
+std::vector<Peer> plan_peers(const Task& task, const BuildTarget& target, const SessionOptions& options) {
   std::vector<Peer> peers;
   for (const PeerFile& peer : peer_files(task)) {
     if (peer.only_on.value_or(target.device.kind) != target.device.kind) continue;
-    peers.push_back({peer.name, [=] {
-                       const Solution spelling = read_solution(peer.file);
-                       ChildPlan plan = plan_child(spelling, task, target);
-                       plan.is_forked = !spelling.is_native();
-                       return std::make_unique<RemoteRunner>(plan, target.device, timeout_seconds);
+    if (options.rehearses && !is_compiled(peer.file) && !compiles_as_it_runs(read_solution(peer.file)))
+      continue;
+    peers.push_back({peer.name, [task, target, file = peer.file, seconds = options.timeout_seconds] {
+                       return std::make_unique<RemoteRunner>(plan_peer(read_solution(file), task, target),
+                                                             target.device, seconds);
                      }});
   }
   return peers;
@@ -68,19 +89,32 @@ std::vector<Peer> plan_peers(const Task& task, const BuildTarget& target, double
 Workbench::Workbench(Device device, const Protocol& protocol, std::uint64_t seed)
     : bench_{.device = device, .protocol = protocol, .seed = seed} {}
 
-const Bench& Workbench::ready_for(const Task& task) {
+const Bench& Workbench::ready() {
   if (!timer_) {
     bench_.stream = stream_.emplace(bench_.device).view();
     timer_ = make_timer(bench_.device, bench_.stream);
     bench_.timer = timer_.get();
     bench_.watch = &watch_.emplace(bench_.device);
   }
+  return bench_;
+}
+
+const Bench& Workbench::ready_for(const Task& task) {
+  ready();
+  Ceilings& ceilings = bench_.ceilings;
+  ceilings.flops_dtype = flops_dtype_on(bench_.device, flops_dtype_of(task));
   const bool has_flops = !task.definition.empty() ||
                          std::ranges::any_of(task.cases, [](const Case& spec) { return spec.flops > 0; });
-  const bool has_times = std::ranges::any_of(task.cases, &Case::timed);
-  if (has_times &&
-      (bench_.ceilings.bytes_per_second == 0 || (has_flops && bench_.ceilings.flops_per_second == 0)))
-    bench_.ceilings = measure_ceilings(bench_.device, bench_.stream, *timer_, has_flops);
+  double& product_rate = product_rates_[ceilings.flops_dtype];
+  const bool lacks_product = has_flops && product_rate == 0;
+  if (std::ranges::any_of(task.cases, &Case::timed) && (ceilings.bytes_per_second == 0 || lacks_product)) {
+    const Turns::Alone alone(bench_.turns);
+    if (ceilings.bytes_per_second == 0)
+      ceilings.bytes_per_second = measure_copy_rate(bench_.device, bench_.stream, *timer_);
+    if (lacks_product)
+      product_rate = measure_product_rate(bench_.device, bench_.stream, *timer_, ceilings.flops_dtype);
+  }
+  ceilings.flops_per_second = has_flops ? product_rate : 0;
   return bench_;
 }
 
@@ -99,12 +133,13 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
   const std::optional<Solution> reference = python_reference(task);
   // One task on a GPU starts its children anew, so that they import PyTorch while this process starts CUDA.
   const bool forks = options.in_set || !device.is_cuda();
+  const bool with_compiler = options.trusted && may_share_compiler(task, device);
   std::optional<PythonRoles> python;
   std::optional<TaskCode> code;
   RemoteRoles roles(options.timeout_seconds);
   RoleProcesses processes;
   if (reference) {
-    python = plan_roles(*reference, task, for_task, forks);
+    python = plan_roles(*reference, task, for_task, forks, with_compiler);
   } else if (trusted_ || is_installed(task)) {
     code = build_examiner_code(task, for_task);
   } else {
@@ -116,6 +151,8 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
     if (in_child) {
       plan_ = plan_child(solution, task, for_solution);
       plan_.is_forked = forks && !native;
+      plan_.with_compiler = with_compiler;
+      if (with_compiler) put(plan_.setup, "compiles_each_case", true);
     } else {
       program = Program::load_file(module_of(solution, for_solution), "solution").in_mode(task.fast);
     }
@@ -123,14 +160,15 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
     build_failure_ = failure;
   }
 
-  // Children start CUDA while this process does. On the CPU they would spoil the ceilings.
-  if (!device.is_cuda()) workbench.ready_for(task);
+  // Children start CUDA while this process does. They would spoil a CPU's ceilings, and other jobs' times.
+  const auto make_ready = [&] { bench_ = options.rehearses ? workbench.ready() : workbench.ready_for(task); };
+  if (!device.is_cuda() || workbench.is_shared()) make_ready();
   std::unique_ptr<RemoteRunner> child;
   if (!build_failure_ && in_child)
     child = std::make_unique<RemoteRunner>(plan_, device, options.timeout_seconds);
   if (!build_failure_ && python) examiner_ = make_python_examiner(*python, device, options.timeout_seconds);
-  if (options.times_peers_of(task)) peers_ = plan_peers(task, for_task, options.timeout_seconds);
-  bench_ = workbench.ready_for(task);
+  if (options.times_peers_of(task)) peers_ = plan_peers(task, for_task, options);
+  make_ready();
   if (code) examiner_ = make_examiner(*code, bench_, processes);
 
   heading_ = begin_evaluation(task, bench_);
@@ -175,6 +213,14 @@ CaseResult Session::evaluate(const Case& spec) {
   result.spec = spec;
   result.bound_us = bound_us(spec, bench_.ceilings);
   return result;
+}
+
+std::vector<std::string> Session::rehearse(const Case& spec) {
+  if (build_failure_) return {build_failure_->what()};
+  if (failed_start_) return {failed_start_->message};
+  const bool is_python = !heading_.solution.libraries.empty();
+  if (!is_python && (!spec.timed || peers_.empty())) return {};
+  return rehearse_case(spec, *examiner_, is_python ? runner_.get() : nullptr, bench_, peers_);
 }
 
 std::vector<SourceFile> Session::sources() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -21,6 +22,13 @@ class Workbench {
     bench_.seed = seed;
   }
 
+  /// From now on it times only in its turn.
+  void share_by(const Turns& turns) { bench_.turns = &turns; }
+  [[nodiscard]] bool is_shared() const { return bench_.turns != nullptr; }
+
+  /// Without any ceilings that it has not measured yet.
+  const Bench& ready();
+
   /// Measures the ceilings that this task needs, unless that has been done.
   const Bench& ready_for(const Task& task);
 
@@ -29,6 +37,7 @@ class Workbench {
   std::unique_ptr<Timer> timer_;
   std::optional<DisturbanceWatch> watch_;
   Bench bench_;
+  std::map<FlopsDtype, double> product_rates_;
 };
 
 struct SessionOptions {
@@ -37,6 +46,7 @@ struct SessionOptions {
   bool trusted = false;              ///< native code runs in this process
   bool in_set = false;               ///< but not one whose crash would cost other tasks their results
   std::optional<bool> with_peers{};  ///< without a value, as the task has it
+  bool rehearses = false;            ///< it will not evaluate
 
   [[nodiscard]] bool times_peers_of(const Task& task) const {
     return with_peers.value_or(!task.peers_on_request);
@@ -68,6 +78,9 @@ class Session {
 
   /// Throws DeviceError if code in this process has broken its CUDA context.
   CaseResult evaluate(const Case& spec);
+
+  /// Fills the caches of the compilers that run in Python. Returns what went wrong.
+  std::vector<std::string> rehearse(const Case& spec);
 
  private:
   void name_timer_of(RemoteRunner& child);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "judge/timing/timer.hpp"
-#include "nearlight/dtype.hpp"
+#include "task/flops_dtype.hpp"
 
 namespace nearlight::harness {
 
@@ -9,10 +9,15 @@ namespace nearlight::harness {
 struct Ceilings {
   double bytes_per_second = 0;  ///< read plus written, by a large copy
   double flops_per_second = 0;  ///< by a large product in cuBLAS or BLAS
-  DType flops_dtype = DType::bf16;
+  FlopsDtype flops_dtype = FlopsDtype::bfloat16;
 };
 
-/// Without `with_flops` that ceiling stays 0, and cuBLAS is not loaded.
-Ceilings measure_ceilings(Device device, StreamView stream, Timer& timer, bool with_flops = true);
+/// What the device multiplies in where a task asks for `wanted`.
+FlopsDtype flops_dtype_on(Device device, FlopsDtype wanted);
+
+double measure_copy_rate(Device device, StreamView stream, Timer& timer);
+
+/// `dtype` is one that `flops_dtype_on` gave. On a GPU this loads cuBLAS.
+double measure_product_rate(Device device, StreamView stream, Timer& timer, FlopsDtype dtype);
 
 }  // namespace nearlight::harness

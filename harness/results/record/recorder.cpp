@@ -114,7 +114,7 @@ Json results_of(const Evaluation& evaluation) {
   if (ceilings.bytes_per_second > 0) put(measured, "bytes_per_second", std::round(ceilings.bytes_per_second));
   if (ceilings.flops_per_second > 0) {
     put(measured, "flops_per_second", std::round(ceilings.flops_per_second));
-    put(measured, "flops_dtype", name_of(ceilings.flops_dtype));
+    put(measured, "flops_dtype", flops_dtype_name(ceilings.flops_dtype));
   }
   return object_of({{"nearlight", own_revision()},
                     {"seed", std::to_string(evaluation.seed)},

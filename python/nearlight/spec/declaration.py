@@ -11,6 +11,7 @@ from typing import Any
 from nearlight.spec.arguments import Argument, Scalar, f64, tensors_in
 
 _TAKEN_NAMES = ("run", "get_inputs", "torch", "axes", "device", "regime", "Draw", "stored_as")
+_FLOPS_DTYPES = ("bfloat16", "float8", "int8", "tf32", "float32", "float64")
 _KEYS_OF_A_CASE = ("timed", "quick", "atol", "published")
 
 Axes = Mapping[str, int]
@@ -28,6 +29,7 @@ class Spec:
     regimes: Sequence[str]
     bytes: str
     flops: str | None
+    flops_dtype: str | None
     peers: Sequence[Function]
     also: Sequence[Function]
     compiles: bool
@@ -133,6 +135,8 @@ def _check(spec: Spec) -> None:
     for name, argument in tensors_in(spec.arguments).items():
         if not argument.draw:
             raise ValueError(f'{name} is {argument.dtype.name}, so it needs a draw, such as "integers(N)"')
+    if spec.flops_dtype not in (None, *_FLOPS_DTYPES):
+        raise ValueError(f"flops_dtype is one of {', '.join(_FLOPS_DTYPES)}, unlike {spec.flops_dtype!r}")
     if bool(spec.check) != bool(spec.measures):
         raise ValueError("a check and its measures go together")
 
@@ -147,6 +151,7 @@ def task(
     regimes: str = "small large shifted zeros",
     bytes: str | None = None,
     flops: str | None = None,
+    flops_dtype: str | None = None,
     peers: Sequence[Function] = (),
     also: Sequence[Function] = (),
     compiles: bool = True,
@@ -168,6 +173,7 @@ def task(
             regimes=regimes.split(),
             bytes=bytes or " + ".join(tensor.bytes for tensor in moved),
             flops=flops,
+            flops_dtype=flops_dtype,
             peers=peers,
             also=also,
             compiles=compiles,

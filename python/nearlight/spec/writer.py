@@ -64,6 +64,7 @@ def _kernel(spec: Spec) -> Table:
         "outputs": outputs,
         "bytes": spec.bytes,
         **({"flops": spec.flops} if spec.flops else {}),
+        **({"flops_dtype": spec.flops_dtype} if spec.flops_dtype else {}),
         "gate": common + ([{"kind": "check", "measures": measures}] if measures else []),
         "regimes": spec.regimes,
         "baseline": dict.fromkeys(("cpu", "cuda"), f"the formula in eager PyTorch, in {spec.precision}"),
