@@ -4,6 +4,7 @@ VENV ?= .venv
 CMAKE_FLAGS ?=
 # A compiler process may take 2 GiB.
 JOBS ?= $(shell awk -v n="$$(nproc)" '/^MemTotal/ { m = int($$2 / 2000000); print (m < 1 ? 1 : m < n ? m : n) }' /proc/meminfo)
+GPU_JOBS ?= 6
 
 # The environment's CMake, which exists only where the system's is too old, goes first.
 WITH_TOOLS = PATH="$$(realpath -m "$(VENV)")/bin:$$PATH"
@@ -17,10 +18,11 @@ COMPILE = $(WITH_TOOLS) cmake --build "$(BUILD)" --parallel $(JOBS)
 SHARING = OMP_WAIT_POLICY=passive
 CTEST = $(SHARING) $(WITH_TOOLS) ctest --test-dir "$(BUILD)" --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST = $(SHARING) NEARLIGHT_LIBRARY="$$(realpath "$(BUILD)")/lib/libnearlight.so" "$(VENV)/bin/python" -m pytest
+WITH_TORCH = NEARLIGHT_PYTHON="$$(realpath -m "$(VENV)")/bin/python"
 ON_GPU = NEARLIGHT_REQUIRE_GPU=1 OMP_NUM_THREADS=2
 FOR_THIS_GPU = -DNEARLIGHT_CUDA=ON -DNEARLIGHT_CUDA_ARCHITECTURES=native -DNEARLIGHT_TASKS=all
 
-.PHONY: build build-python build-tests wheel run test test-cpp test-python audit gpu-check records oldest-cuda lint tidy format clean
+.PHONY: build build-python build-tests build-for-gpu wheel run test test-cpp test-python audit gpu-check records suite oldest-cuda lint tidy format clean
 .NOTPARALLEL:
 
 build:
@@ -66,7 +68,7 @@ audit: build-python
 	@$(SETUP) pytest
 	$(PYTEST) -n $(JOBS) -m audit tests/suite
 
-gpu-check records: BUILD = build-gpu
+gpu-check records suite: BUILD = build-gpu
 
 gpu-check:
 	@$(SETUP) build binding gtest pytest
@@ -77,12 +79,19 @@ gpu-check:
 	$(ON_GPU) bash tools/run_gpu_tests.sh "$(BUILD)" & others=$$!; \
 	$(ON_GPU) $(PYTEST) -n $(JOBS) --dist loadgroup -m "gpu and not whole_gpu"; status=$$?; wait $$others && exit $$status
 
-records:
-	@$(SETUP) build
+build-for-gpu:
+	@$(SETUP) build torch
 	@$(CONFIGURE) $(if $(IS_CONFIGURED),,-DNEARLIGHT_BUILD_TESTS=OFF) $(FOR_THIS_GPU) $(CMAKE_FLAGS)
 	@$(COMPILE)
-	python3 tools/refresh_records.py --command "$(BUILD)/bin/nearlight"
+
+records: build-for-gpu
+	$(WITH_TORCH) python3 tools/refresh_records.py --command "$(BUILD)/bin/nearlight" --jobs $(GPU_JOBS) $(TASKS)
 	python3 tools/performance_tables.py
+
+suite: build-for-gpu
+	$(WITH_TORCH) "$(BUILD)/bin/nearlight" bench all --device cuda --prepare --jobs $(JOBS)
+	$(WITH_TORCH) "$(BUILD)/bin/nearlight" bench all --device cuda --jobs $(GPU_JOBS) \
+	  -o "$(BUILD)/suite.jsonl" --resume --record "$(BUILD)/suite-records/" $(ARGS)
 
 oldest-cuda:
 	@$(SETUP) build

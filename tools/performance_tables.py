@@ -13,6 +13,7 @@ import argparse
 import json
 import re
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from html import escape
@@ -32,6 +33,11 @@ text { font: 12px system-ui, -apple-system, "Segoe UI", Roboto, sans-serif; fill
   .page { fill: #161b22; stroke: #29303b } .baseline { fill: #2c3440 } .own { fill: #6ea8ff }
 }
 """
+
+
+def baseline_of(case: Any) -> str:
+    peer = re.match(r"the fastest baseline is the peer ([^;]+)", case.get("message", ""))
+    return f"`{peer[1]}`" if peer else "own"
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,12 @@ class Run:
         if not all("baseline_ns" in case for case in self.cases):
             return None
         return geometric_mean([float(case["baseline_ns"] / case["time_ns"]) for case in self.cases])
+
+    @property
+    def fastest_baselines(self) -> str:
+        """Those that won a case, the commonest first."""
+        winners = Counter(baseline_of(case) for case in self.cases if "baseline_ns" in case)
+        return ", ".join(name for name, _ in winners.most_common())
 
     def figure(self, metric: str) -> float | None:
         measurements = self.record["run"]["spec"]["measurements"]
@@ -157,10 +169,12 @@ def task_table(runs: list[Run]) -> str:
                 f"{geometric_mean(shares):.0%}" if shares else "",
                 cell(min(shares, default=None), "{:.0%}"),
                 cell(run.speedup, "{:.2f}×"),
+                run.fastest_baselines,
                 cell(run.figure("sol_score"), "{:.3f}"),
             ]
         )
-    return table(["Task", "Timed cases", "µs", "Of bound", "Worst case", "Speed-up", "SOL score"], rows)
+    header = ["Task", "Timed cases", "µs", "Of bound", "Worst case", "Speed-up", "Over", "SOL score"]
+    return table(header, rows)
 
 
 def chart(run: Run) -> str:
@@ -179,7 +193,9 @@ def chart(run: Run) -> str:
 
     title = f"{run.title} on an {run.device}"
     marks = [text(20, 31, title, "strong title")]
-    keys = {"bound": "speed of light", "own": "Nearlight", "baseline": run.record["results"]["baseline"]}
+    own, _, peers = run.record["results"]["baseline"].partition("; or, where one is faster, a peer: ")
+    rivals = f"the fastest of {own} and the peers {peers}" if peers else own
+    keys = {"bound": "speed of light", "own": "Nearlight", "baseline": rivals}
     for index, (look, name) in enumerate(keys.items()):
         marks += [box(20 + 120 * index, 45, 11, look, 11), text(37 + 120 * index, 55, name)]
     marks += [

@@ -1,10 +1,13 @@
 """Measures again each run under records/ whose task or code has changed since the commit that it names.
 
 The new record takes the old one's place. Commit first: a build with uncommitted changes names no commit.
+A run that was cut off loses only the tasks that it was in.
 """
 
 import argparse
+import json
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -20,6 +23,7 @@ OPERATIONS = {
     r"concatenate": ("movement", "permute"),
     r"permute\(|strided_copy": ("permute",),
 }
+FOLDER = "records/h100"
 UNTIMED = (":!*.md", ":!*/CMakeLists.txt", ":!*/cpu/*", ":!*/cpu.cpp")
 
 
@@ -60,34 +64,75 @@ def is_stale(root: Path, run: Run) -> bool:
     return subprocess.run(command, cwd=root, capture_output=True).returncode != 0
 
 
-def measure(command: Path, root: Path, run: Run) -> bool:
-    old = root / run.path
-    options = ["--device", "cuda", "--peers", "--precision", "fast" if run.fast else "accurate"]
-    if subprocess.run([command, "bench", run.task, *options, "--record", f"{old.parent}/"]).returncode != 0:
-        return False
-    new = current_runs(root)[run.title]
-    if new.device != run.device:
-        (root / new.path).unlink()
-        sys.exit(f"{run.path} is from an {run.device}, but this is an {new.device}")
-    old.unlink()
-    return True
+def objection_to(new: Run, device: str) -> str:
+    if new.device != device:
+        return f"it is from an {new.device}, and the others from an {device}"
+    if "timing" not in new.record["run"]["spec"]:
+        return "it has no time"
+    return "; ".join(sorted({cause for case in new.cases for cause in case.get("disturbances", [])}))
+
+
+def adopt(root: Path, waiting: Path) -> dict[str, str]:
+    """Moves the new records that are fit to keep under records/. Returns each other title's fault."""
+    current = current_runs(root)
+    refused = {}
+    for file in sorted(waiting.glob("*.json"), key=lambda file: file.stat().st_mtime):
+        new = Run(file, json.loads(file.read_text("utf-8")))
+        old = current.get(new.title)
+        if objection := objection_to(new, (old or next(iter(current.values()), new)).device):
+            refused[new.title] = f"{objection} ({file})"
+            continue
+        place = (old.path.parent if old else Path(FOLDER)) / file.name
+        (root / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, root / place)
+        if old and old.path != place:
+            (root / old.path).unlink()
+        current[new.title] = Run(place, new.record)
+    return refused
+
+
+def due_titles(root: Path, more: list[str]) -> list[str]:
+    current = current_runs(root)
+    stale = [title for title, run in current.items() if is_stale(root, run)]
+    return [*stale, *(title for title in dict.fromkeys(more) if title not in current)]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "tasks", nargs="*", metavar="TASK", help="also record these, unless they have a record"
+    )
     parser.add_argument("--root", type=Path, default=Path(__file__).resolve().parent.parent)
     parser.add_argument(
         "--command", type=Path, help="the `nearlight` to run; without it, the runs are only named"
     )
+    parser.add_argument(
+        "--jobs", type=int, default=6, help="tasks on the GPU at once; they are timed in turn"
+    )
+    parser.add_argument("--only", choices=("prepare", "measure"), help="preparing needs no quiet machine")
     arguments = parser.parse_args()
     root = arguments.root.resolve()
-    stale = [run for run in current_runs(root).values() if is_stale(root, run)]
-    for run in stale:
-        print(f"{run.title} has changed", flush=True)
-    failed = [run.title for run in stale if arguments.command and not measure(arguments.command, root, run)]
-    if failed:
-        print(f"these failed, and keep their old records: {', '.join(failed)}", file=sys.stderr)
-    return 1 if failed else 0
+    if not arguments.command:
+        for title in due_titles(root, arguments.tasks):
+            print(f"{title} has changed")
+        return 0
+
+    waiting = arguments.command.resolve().parent.parent / "new-records"
+    adopt(root, waiting)
+    if not (titles := due_titles(root, arguments.tasks)):
+        return 0
+    bench = [arguments.command, "bench", *titles, "--device=cuda", "--peers"]
+    if arguments.only != "measure" and (status := subprocess.run([*bench, "--prepare"]).returncode):
+        return status
+    if arguments.only == "prepare":
+        return 0
+    subprocess.run([*bench, f"--jobs={arguments.jobs}", "--record", f"{waiting}/"])
+    refused = adopt(root, waiting)
+    left = due_titles(root, arguments.tasks)
+    for title in left:
+        cause = refused.get(title, "it was not measured, or the build's commit lacks a change")
+        print(f"{title} is still due: {cause}", file=sys.stderr)
+    return 1 if left else 0
 
 
 if __name__ == "__main__":

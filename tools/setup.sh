@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named purposes (build, binding, gtest, pytest, lint, wheel), and says so first.
+# Installs what is missing for the named purposes (build, binding, gtest, pytest, torch, lint, wheel), and says so first.
 set -euo pipefail
 tools=$(dirname "$0")
 venv=${VENV:-.venv}
@@ -75,14 +75,17 @@ for purpose in "$@"; do
       ;;
     gtest) install_packages libgtest-dev libgmock-dev ;;
     pytest)
-      install_packages chromium:chromium python3-dev
+      install_packages chromium:chromium
       install_requirements pytest
+      ;&
+    torch)
+      install_packages python3-dev
       has_torch || install_requirements torch
       install_requirements models "$(torch_pin)"
       ;;
     lint) install_requirements lint ;;
     *)
-      say "unknown purpose '$purpose'; expected build, binding, gtest, pytest, lint or wheel"
+      say "unknown purpose '$purpose'; expected build, binding, gtest, pytest, torch, lint or wheel"
       exit 2
       ;;
   esac

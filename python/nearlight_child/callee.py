@@ -164,7 +164,7 @@ class Callee:
         return {}
 
     def _make_room(self) -> None:
-        """What a large draw or the reference's steps left in PyTorch's cache, the solution's process may need."""
+        """The solution may need what a large draw or the reference has left in PyTorch's cache."""
         if not self._is_reference or self._timed or self._device.type != "cuda":
             return
         unused = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -46,3 +47,35 @@ def test_only_the_runs_behind_a_change_are_stale(tmp_path, changed, stale):
     command = [sys.executable, ROOT / "tools/refresh_records.py", "--root", tmp_path]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
     assert sorted(lines) == [f"{task} has changed" for task in stale]
+
+
+def test_only_a_sound_new_record_takes_the_old_ones_place(tmp_path):
+    put(tmp_path / "tasks/layout/own/solution.cpp", "")
+    git(tmp_path, "init")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-m", "Changed")
+    for task in ("sound", "disturbed", "elsewhere", "added"):
+        document = invented(task, 1)
+        document["operation"]["metadata"]["title"] = f"nearlight/{task}"
+        document["results"]["nearlight"]["commit"] = "0" * 40
+        if task != "added":
+            put(tmp_path / f"records/h100/old-{task}.json", json.dumps(document))
+        document["results"]["nearlight"]["commit"] = git(tmp_path, "rev-parse", "HEAD")
+        if task == "disturbed":
+            next(case for case in document["results"]["cases"] if "time_ns" in case)["disturbances"] = [
+                "heat"
+            ]
+        if task == "elsewhere":
+            document["environment"]["spec"]["hardware"]["product"] = "A100"
+        put(tmp_path / f"measured/new-{task}.json", json.dumps(document))
+    stand_in = tmp_path / "build/bin/nearlight"
+    put(stand_in, '#!/bin/sh\necho "$@"\ncase "$*" in *--record*) cp -r measured build/new-records;; esac\n')
+    stand_in.chmod(0o755)
+    command = [sys.executable, ROOT / "tools/refresh_records.py", "--root=.", "--command", stand_in, "added"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    prepared, measured = done.stdout.splitlines()
+    assert ("--prepare" in prepared, "--jobs" in measured, done.returncode) == (True, True, 1)
+    assert "disturbed is still due: heat" in done.stderr
+    assert "elsewhere is still due: it is from an A100" in done.stderr
+    kept = sorted(file.stem for file in tmp_path.glob("records/h100/*"))
+    assert kept == ["new-added", "new-sound", "old-disturbed", "old-elsewhere"]

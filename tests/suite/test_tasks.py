@@ -1,4 +1,4 @@
-"""Every task in the suite, its table, and the benchmark beside PyTorch."""
+"""Every task in the suite, and its table."""
 
 import json
 import os
@@ -154,27 +154,6 @@ def test_the_small_cases_pass_on_a_gpu(tmp_path, group):
     options = ("--device=cuda", "--coverage=quick", "--effort=scan")
     done = nearlight("bench", set_of(folders, tmp_path), *options, gpus=True)
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_the_benchmark_runs_each_peer(tmp_path, device):
-    require(device)
-    tasks = ["histogram", "transpose"]
-    done = script(
-        "benchmarks/suite.py",
-        *tasks,
-        f"--device={device}",
-        "--small",
-        "--effort=scan",
-        "--json",
-        tmp_path / "a",
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    rows = json.loads((tmp_path / "a").read_text())["rows"]
-    assert {row["task"] for row in rows} == set(tasks)
-    assert all(row["pytorch_us"] for row in rows)
-    row = next(row for row in rows if row["task"] == "histogram")
-    assert (row["credited_bytes"], list(row["pytorch_us"])) == (7 + 1024, ["bincount"])
 
 
 def test_the_table_of_tasks_is_fresh():
