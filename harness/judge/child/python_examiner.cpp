@@ -113,7 +113,7 @@ class PythonExaminer final : public Examiner {
         views.push_back(list->view(index));
       }
     }
-    const Arguments seen(specs, device_);
+    const Arguments seen = check_->room_for_inputs(specs);
     for (std::size_t index = 0; index < views.size(); ++index) {
       if (!specs[index].scalar) seen.assign(index, views[index], {});
     }

@@ -207,6 +207,11 @@ std::string RemoteRunner::end_case() {
   return std::exchange(log_, {});
 }
 
+Arguments RemoteRunner::room_for_inputs(const Specs& drawn) {
+  make_room(kDrawnBlock, Arguments::block_bytes(drawn));
+  return Arguments::in(shared_[kDrawnBlock].data(), drawn, device_);
+}
+
 Sample RemoteRunner::call(const Arguments& drawn, const Specs& outputs, bool timed) {
   make_room(kDrawnBlock, drawn.bytes());
   make_room(kResultsBlock, Arguments::block_bytes(outputs));

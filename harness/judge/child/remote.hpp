@@ -41,6 +41,9 @@ class RemoteRunner final : public Runner {
   const Arguments& inputs() override;
   [[nodiscard]] std::size_t workspace_bytes() const override { return workspace_bytes_; }
 
+  /// Memory in which a call's inputs need not be copied.
+  Arguments room_for_inputs(const Specs& drawn);
+
   /// Runs the child's program once, outside the protocol, and copies all that it wrote back to the call's
   /// tensors. These may lie on any device.
   void run(const Call& call);
