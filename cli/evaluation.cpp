@@ -108,7 +108,8 @@ class TaskRun {
   [[nodiscard]] Device device() const { return session_.target.device; }
 
   [[nodiscard]] harness::Task with_cases(harness::Task outline) const {
-    return harness::with_cases(std::move(outline), device(), session_.timeout_seconds);
+    return harness::with_cases(std::move(outline), device(), session_.timeout_seconds,
+                               !options_->subject.solution);
   }
 
   void share_by(const harness::Turns& turns) { workbench_->share_by(turns); }

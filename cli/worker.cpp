@@ -113,10 +113,13 @@ class Worker {
   std::shared_ptr<harness::Workbench> workbench() {
     if (workbench_) return workbench_;
     const Device device = harness::choose_device(device_).device;
-    // For nearlight_child/forks.py. On the CPU only Triton's interpreter has a use for it.
-    if (device.is_cuda() || std::getenv("TRITON_INTERPRET") != nullptr)
-      setenv("NEARLIGHT_WARM_TRITON", "1", 1);
-    return workbench_ = std::make_shared<harness::Workbench>(device);
+    workbench_ = std::make_shared<harness::Workbench>(device);
+    // On the CPU only Triton's interpreter has a use for these.
+    if (device.is_cuda() || std::getenv("TRITON_INTERPRET") != nullptr) {
+      setenv("NEARLIGHT_WARM_TRITON", "1", 1);  // for nearlight_child/forks.py
+      workbench_->keep_spares();
+    }
+    return workbench_;
   }
 
   std::string device_;

@@ -116,10 +116,9 @@ class ForkServer {
     channel_ = FileDescriptor(ends[0], "making a socket");
     const FileDescriptor theirs(ends[1], "making a socket");
     const FileDescriptor nothing(open("/dev/null", O_RDWR | O_CLOEXEC), "opening /dev/null");
-    std::vector<std::string> settings{"PYTHONUNBUFFERED=1",
-                                      "NEARLIGHT_FORKS_UNDER=" + keeper_program().string()};
-    if (launch.with_compiler) settings.emplace_back("NEARLIGHT_WARM_COMPILER=1");
-    id_ = spawn(launch.arguments, settings, {}, {nothing.get(), nothing.get(), nothing.get(), theirs.get()});
+    id_ =
+        spawn(launch.arguments, {"PYTHONUNBUFFERED=1", "NEARLIGHT_FORKS_UNDER=" + keeper_program().string()},
+              {}, {nothing.get(), nothing.get(), nothing.get(), theirs.get()});
   }
 
   void stop() {
@@ -183,9 +182,8 @@ Process::Process(const Launch& launch) {
 
   std::vector<int> descriptors{nothing.get(), printer.get(), printer.get()};
   descriptors.insert(descriptors.end(), launch.descriptors.begin(), launch.descriptors.end());
-  static ForkServer plain;
-  static ForkServer with_compiler;
-  if (launch.is_forked) id_ = (launch.with_compiler ? with_compiler : plain).fork_child(launch, descriptors);
+  static ForkServer server;
+  if (launch.is_forked) id_ = server.fork_child(launch, descriptors);
   if (id_ >= 0) return;
   std::vector<std::string> arguments = launch.arguments;
   arguments.insert(arguments.begin(), keeper_program());

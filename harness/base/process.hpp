@@ -39,9 +39,6 @@ struct Launch {
   /// Python's end of a child may be forked from a process that has imported PyTorch. That one is started with
   /// the first such launch's arguments, and has no `folder`.
   bool is_forked = false;
-  /// From one that has imported torch.compile's modules too. They have read their settings by then, so it is
-  /// not for a user's code.
-  bool with_compiler = false;
 };
 
 using Deadline = std::chrono::steady_clock::time_point;

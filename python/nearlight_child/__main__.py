@@ -47,7 +47,7 @@ def main() -> None:
     elif "build" in setup:
         sys.exit(importlib.import_module("nearlight_child.extension").build(setup["build"]))
     else:
-        sys.exit(importlib.import_module("nearlight_child.callee").serve(setup, text))
+        sys.exit(importlib.import_module("nearlight_child.callee").serve(text))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from nearlight_child import extension, fouls, inline_builds, inputs, journal, tensors
+from nearlight_child import extension, fouls, inline_builds, inputs, journal, reuse, tensors
 from nearlight_child.modules import import_file
 from nearlight_child.mutants import Mutants
 from nearlight_child.tensors import Spec, VerdictError
@@ -46,7 +46,7 @@ def _reseeding(maker: Callable[..., Any], seeds: random.Random) -> Callable[...,
 
 
 class Callee:
-    """Each public method answers the request of its name."""
+    """Each public method that takes a message answers the request of its name."""
 
     def __init__(self, setup: Message) -> None:
         self._setup = setup
@@ -76,8 +76,9 @@ class Callee:
                 self._side_streams = fouls.pooled_streams(self._device)
         if self._setup["from_json"]:
             inline_builds.refuse()
-        inline_builds.outlive_kills()
-        inline_builds.keep_apart()
+        if "compiles_each_case" in self._setup:
+            # A pool of compilers would still be starting while the first case is timed.
+            os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
         file = Path(self._setup["file"])
         try:
             self._function = self._load_function(file)
@@ -263,6 +264,10 @@ class Callee:
         """What the reference did since the draw."""
         return {"flops": self._flops, "drew": inputs.random_state(self._device) != self._random_state}
 
+    def leave(self) -> None:
+        """The process may go on to other code."""
+        vars(self).clear()
+
     def end(self, _: Message) -> Message:
         self._arguments, self._kept, self._returned, self._threads = [], [], None, None
         if self._device.type == "cuda":
@@ -294,7 +299,7 @@ def _is_from_triton(error: BaseException) -> bool:
     return any(str(name).partition(".")[0] == "triton" for name in [*modules, getattr(error, "name", None)])
 
 
-def serve(setup: Message, setup_text: str) -> int:
+def _answer_judge(setup: Message, setup_text: str) -> int:
     kind = importlib.import_module("nearlight_child.foreign").ForeignCallee if "problem" in setup else Callee
     callee = kind(setup)
     answer = ctypes.create_string_buffer(1)
@@ -318,4 +323,17 @@ def serve(setup: Message, setup_text: str) -> int:
 
     handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(handle)
     status: int = ctypes.CDLL(setup["library"]).nearlight_child_main(setup_text.encode(), handler)
+    callee.leave()
     return status
+
+
+def serve(setup_text: str) -> int:
+    inline_builds.outlive_kills()
+    inline_builds.keep_apart()
+    while "stays" in (setup := json.loads(setup_text)):
+        with reuse.leaving_no_trace(setup["root"]):
+            status = _answer_judge(setup, setup_text)
+        if status != 0 or (following := reuse.next_setup()) is None:
+            return status
+        setup_text = following
+    return _answer_judge(setup, setup_text)

@@ -127,6 +127,10 @@ class ForeignCallee(Callee):
         """The kernels that gather the statistics must not be taken for the solution's late work."""
         return super().collect(request) | ({"copied": True} if self._statistics else {})
 
+    def leave(self) -> None:
+        self._surroundings.close()
+        super().leave()
+
     def review(self, _: Message) -> Message:
         """A reference may well draw numbers, for weights that it replaces or from a fixed seed."""
         return {"objection": self._objection[:_LONGEST_OBJECTION]}

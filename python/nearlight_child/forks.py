@@ -69,17 +69,6 @@ def _warm_triton() -> None:
         importlib.import_module("triton.runtime.cache").triton_key()
 
 
-def _warm_compiler() -> None:
-    """Each process would take seconds to import torch.compile's modules, and then start a pool of its own."""
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    # Some of them ask for a GPU, and the usual answer would start CUDA, which no child could use then.
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    with contextlib.suppress(Exception):
-        importlib.import_module("torch._inductor.compile_fx")
-        importlib.import_module("torch._inductor.codecache").torch_key()
-    _warm_triton()
-
-
 def become_child(keeper: str) -> None:
     """Returns once in each child. The process that called it ends with the judge."""
     judge = os.getppid()
@@ -91,8 +80,6 @@ def become_child(keeper: str) -> None:
     importlib.import_module("nearlight_child.callee")
     if os.environ.pop("NEARLIGHT_WARM_TRITON", None):
         _warm_triton()
-    if os.environ.pop("NEARLIGHT_WARM_COMPILER", None):
-        _warm_compiler()
     gc.freeze()  # a collection would copy every page
     channel = socket.socket(fileno=_CHANNEL)
     while True:

@@ -4,6 +4,7 @@ An entry is a letter, a path and a zero byte: s for a source, r for another file
 (absent ones too), w for one that the code writes, and ? where it may use files that cannot be seen.
 """
 
+import functools
 import importlib.util
 import os
 import re
@@ -164,12 +165,27 @@ class _Journal:
                     self._read(file)
 
 
+_current: list[_Journal] = []
+
+
+@functools.cache
+def _listen() -> None:
+    """A hook cannot be taken back. A plain function is the cheapest, and it runs inside timed calls too."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _WATCHED and _current:
+            _current[0].hear(event, arguments)
+
+    sys.addaudithook(hook)
+
+
 def keep(root: str) -> None:
     """From now on, if the judge has handed this process a descriptor for it."""
     if descriptor := os.environ.pop("NEARLIGHT_JOURNAL", None):
-        os.set_inheritable(int(descriptor), False)
-        journal = _Journal(int(descriptor), root)
-        sys.meta_path.append(journal)
-        # A plain function is the cheapest hook, and it runs inside timed calls too.
-        hear = journal.hear
-        sys.addaudithook(lambda event, arguments: hear(event, arguments) if event in _WATCHED else None)
+        _current[:] = [_Journal(int(descriptor), root)]
+        sys.meta_path.append(_current[0])
+        _listen()
+
+
+def stop() -> None:
+    _current.clear()

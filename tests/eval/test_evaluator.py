@@ -303,3 +303,29 @@ def test_on_ray_no_verdict_is_lost(tmp_path):
     lines = map(json.loads, output.read_text().splitlines())
     assert [(line["candidate"], line["verdict"]) for line in lines] == list(enumerate(verdicts))
     await_end_of(tmp_path)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_spare_process_serves_one_solution_and_a_dead_one_none(tmp_path, device):
+    require(device)
+    probe = """import os, torch
+print(os.getpid(), hasattr(torch, "mark"))
+torch.mark = 1
+def run(x, weight, eps):
+    return torch.nn.functional.rms_norm(x.float(), weight.shape, weight.float(), eps).to(x.dtype)
+"""
+    with nearlight.Evaluator(device, {"TRITON_INTERPRET": "1", "MARK": str(tmp_path)}) as evaluator:
+
+        def judged():
+            result = evaluator.evaluate("rms-norm", probe, coverage="quick", effort="scan")
+            assert result.passed, result.text
+            return result.cases[0].log.split()
+
+        first = judged()
+        waiting = processes_of(tmp_path)
+        second = judged()
+        assert int(second[0]) in waiting.keys() - {int(first[0])}
+        for process, command in processes_of(tmp_path).items():
+            if any(word.endswith("nearlight_child") for word in command):
+                os.kill(process, signal.SIGKILL)
+        assert [first[1], second[1], judged()[1]] == ["False"] * 3

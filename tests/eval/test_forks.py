@@ -89,3 +89,30 @@ def run(x, kind):
         process.send_signal(sent)
     assert select.select([reader], [], [], 20)[0], "a process still holds the pipe"
     os.close(reader)
+
+
+PROBLEM = """import os, sys, torch
+import helper
+print(os.getpid(), helper.NAME, torch.backends.cudnn.allow_tf32, "MARK" in os.environ, file=open({log!r}, "a"))
+torch.backends.cudnn.allow_tf32, os.environ["MARK"] = False, "1"
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x * 2
+def get_inputs():
+    return [torch.randn(64)]
+def get_init_inputs():
+    return []
+"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_references_that_meet_only_themselves_share_processes_and_nothing_else(tmp_path, device):
+    log = tmp_path / "log"
+    (tmp_path / "set").mkdir()
+    for name in "abc":
+        write(tmp_path / "set" / name, problem_py=PROBLEM.format(log=str(log)), helper_py=f"NAME = {name!r}")
+    outcome = evaluate(tmp_path / "set", "--effort=scan", device=device)
+    assert outcome.code == 0, outcome.out + outcome.err
+    loads = [line.split() for line in log.read_text().splitlines()]
+    assert [facts for _, *facts in loads] == [[name, "True", "False"] for name in "aaabbbccc"]
+    assert len({process for process, *_ in loads}) == 2

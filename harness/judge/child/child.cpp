@@ -173,7 +173,7 @@ void reply(const Json& message) {
 }
 
 void serve(const Json& setup, PythonHandler* python) {
-  for (int descriptor = kChildSocket; descriptor <= kChildSocket + kBlocks; ++descriptor)
+  for (int descriptor = kChildSocket; descriptor <= kChildJournal; ++descriptor)
     fcntl(descriptor, F_SETFD, FD_CLOEXEC);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // or a crash would swallow it
   const Callee callee(setup, python);
@@ -181,6 +181,7 @@ void serve(const Json& setup, PythonHandler* python) {
   reply(server.greeting());
   for (Inbox inbox; inbox.receive(kChildSocket);) {
     while (const auto request = inbox.next()) {
+      if (text_or(*request, "do") == "leave") return;  // Python replies, once it has tidied up
       try {
         reply(server.answer(*request));
       } catch (const std::exception& error) {

@@ -26,11 +26,18 @@ ArgumentSpec spec_of(const TensorView& view, Device device) {
   return spec;
 }
 
+std::string hexadecimal(const std::string& bytes) {
+  std::string text;
+  for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return text;
+}
+
 }  // namespace
 
 Launch ChildPlan::launch(Device device) const {
   Json full = setup;
   if (device.is_cuda()) put(full, "gpu", device.index);
+  if (!goes_to.empty()) put(full, "stays", true);
   Launch made{.arguments = command, .environment = environment};
   made.environment.push_back("NEARLIGHT_CHILD=" + canonical(full));
   return made;
@@ -45,36 +52,60 @@ RemoteRunner::RemoteRunner(ChildPlan plan, Device device, double timeout_seconds
   start();
 }
 
+RemoteRunner::~RemoteRunner() {
+  if (plan_.goes_to.empty() || !child_.process) return;
+  constexpr double kSecondsToLeave = 30;
+  try {
+    seconds_left_ = kSecondsToLeave;
+    ask(request_to("leave"));
+    read_journal();
+    child_.process->take_output();
+    keep_idle(plan_.goes_to + to_string(device_), std::move(child_));
+  } catch (const std::exception&) {
+    return;  // so it is ended
+  }
+}
+
 void RemoteRunner::start() {
-  std::array<int, 2> ends{-1, -1};
-  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-  socket_ = FileDescriptor(ends[0], "making a socket");
-  const FileDescriptor theirs(ends[1], "making a socket");
   Launch launch = plan_.launch(device_);
   launch.is_forked = plan_.is_forked;
-  launch.with_compiler = plan_.with_compiler;
+  if (plan_.footprint) launch.environment.push_back("NEARLIGHT_JOURNAL=" + std::to_string(kChildJournal));
+  inbox_ = {};
+  greeting_ = {};
+  shared_ = {};
+  if (take_over_idle(launch)) return;
+
+  child_ = {};
+  std::array<int, 2> ends{-1, -1};
+  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
+  child_.socket = FileDescriptor(ends[0], "making a socket");
+  const FileDescriptor theirs(ends[1], "making a socket");
   launch.descriptors = {theirs.get()};
-  for (FileDescriptor& file : files_) {
+  for (FileDescriptor& file : child_.files) {
     file = FileDescriptor(memfd_create("nearlight", MFD_CLOEXEC | MFD_ALLOW_SEALING), "making shared memory");
     fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK);  // reading past its end would kill the judge
     launch.descriptors.push_back(file.get());
   }
-  if (plan_.footprint) {
-    journal_ = FileDescriptor(memfd_create("nearlight", MFD_CLOEXEC), "making shared memory");
-    journal_read_ = 0;
-    launch.environment.push_back("NEARLIGHT_JOURNAL=" +
-                                 std::to_string(kChildSocket + launch.descriptors.size()));
-    launch.descriptors.push_back(journal_.get());
-  }
-  inbox_ = {};
-  greeting_ = {};
-  shared_ = {};
-  process_ = std::make_unique<Process>(launch);
+  child_.journal = FileDescriptor(memfd_create("nearlight", MFD_CLOEXEC), "making shared memory");
+  launch.descriptors.push_back(child_.journal.get());
+  child_.process = std::make_unique<Process>(launch);
+}
+
+// nearlight_child/reuse.py is the other end.
+bool RemoteRunner::take_over_idle(const Launch& launch) {
+  std::optional<Child> idle =
+      plan_.comes_from.empty() ? std::nullopt : take_idle(plan_.comes_from + to_string(device_));
+  if (!idle) return false;
+  std::error_code ignored;
+  JsonArray fields{hexadecimal(std::filesystem::current_path(ignored))};
+  for (const std::string& setting : launch.environment) fields.emplace_back(hexadecimal(setting));
+  child_ = std::move(*idle);
+  return send_message(child_.socket.get(), fields);
 }
 
 void RemoteRunner::stop() {
-  if (process_) log_ += process_->take_output();
-  process_.reset();
+  if (child_.process) log_ += child_.process->take_output();
+  child_.process.reset();
   read_journal();
 }
 
@@ -82,8 +113,8 @@ void RemoteRunner::stop() {
 void RemoteRunner::read_journal() {
   if (!plan_.footprint) return;
   std::string block(std::size_t{1} << 16U, '\0');
-  for (ssize_t count = 0;
-       (count = pread(journal_.get(), block.data(), block.size(), static_cast<off_t>(journal_read_))) > 0;) {
+  for (ssize_t count = 0; (count = pread(child_.journal.get(), block.data(), block.size(),
+                                         static_cast<off_t>(child_.journal_read))) > 0;) {
     const std::string_view text(block.data(), static_cast<std::size_t>(count));
     std::size_t start = 0;
     for (std::size_t end = 0; (end = text.find('\0', start)) != std::string_view::npos; start = end + 1) {
@@ -96,7 +127,7 @@ void RemoteRunner::read_journal() {
       }
     }
     if (start == 0) return;
-    journal_read_ += start;
+    child_.journal_read += start;
   }
 }
 
@@ -111,9 +142,9 @@ Json RemoteRunner::receive() {
     } catch (const InvalidArgument&) {
       throw Failure(Verdict::foul, "it wrote to the harness's own channel");
     }
-    switch (process_->wait(connected ? socket_.get() : -1, deadline)) {
+    switch (child_.process->wait(connected ? child_.socket.get() : -1, deadline)) {
       case Process::Event::readable:
-        connected = inbox_.receive(socket_.get());
+        connected = inbox_.receive(child_.socket.get());
         break;
       case Process::Event::timed_out:
         throw Failure(Verdict::timeout,
@@ -121,14 +152,14 @@ Json RemoteRunner::receive() {
       case Process::Event::flooded:
         throw Error(fmt::format("it printed over {} MiB", Process::kMostOutput >> 20U));
       case Process::Event::ended:
-        throw Crash("its process " + process_->ending() +
-                    (process_->signal() == SIGSEGV ? plan_.hint_on_crash : ""));
+        throw Crash("its process " + child_.process->ending() +
+                    (child_.process->signal() == SIGSEGV ? plan_.hint_on_crash : ""));
     }
   }
 }
 
 const Json& RemoteRunner::greeting() {
-  if (!process_) start();
+  if (!child_.process) start();
   try {
     if (greeting_.is_null()) {
       greeting_ = receive();
@@ -145,7 +176,7 @@ const Json& RemoteRunner::greeting() {
 Json RemoteRunner::ask(const Json& request) {
   greeting();
   try {
-    send_message(socket_.get(), request);  // if it has gone, `receive` finds out why
+    send_message(child_.socket.get(), request);  // if it has gone, `receive` finds out why
     Json reply = receive();
     throw_if_error(reply);
     return reply;
@@ -182,18 +213,18 @@ void RemoteRunner::make_room(Block block, std::size_t bytes) {
       shares_gpu_memory_ = false;  // as under WSL
     }
   }
-  memory = SharedMemory::in_file(device_, files_.at(block).get(), bytes);
+  memory = SharedMemory::in_file(device_, child_.files.at(block).get(), bytes);
   share(block, memory.bytes());
 }
 
 void RemoteRunner::begin_case() {
   seconds_left_ = timeout_seconds_;
-  if (!process_) start();
+  if (!child_.process) start();
 }
 
 std::string RemoteRunner::end_case() {
   try {
-    if (process_ && !greeting_.is_null()) {
+    if (child_.process && !greeting_.is_null()) {
       ask(request_to("end"));
       for (int block = 0; !plan_.keeps_memory && block < kBlocks; ++block)
         give_back(static_cast<Block>(block));
@@ -201,8 +232,8 @@ std::string RemoteRunner::end_case() {
   } catch (const Error& error) {
     log_ += std::string("after the case, ") + error.what() + "\n";
   }
-  if (process_) log_ += process_->take_output();
-  if (!process_ && !plan_.keeps_memory) shared_ = {};
+  if (child_.process) log_ += child_.process->take_output();
+  if (!child_.process && !plan_.keeps_memory) shared_ = {};
   read_journal();
   return std::exchange(log_, {});
 }

@@ -4,7 +4,7 @@
 #include <array>
 #include <memory>
 
-#include "base/process.hpp"
+#include "judge/child/idle_children.hpp"
 #include "judge/child/shared_memory.hpp"
 #include "judge/child/wire.hpp"
 #include "judge/eval/examiner.hpp"
@@ -21,8 +21,9 @@ struct ChildPlan {
   std::string hint_on_crash{};
   std::shared_ptr<Footprint> footprint{};  ///< if set, it learns which files Python uses
   bool is_forked = false;                  ///< as in `Launch`, unless a profiler starts it
-  bool with_compiler = false;              ///< as in `Launch`
   bool keeps_memory = true;                ///< what it shares with the judge, from case to case
+  std::string comes_from{};  ///< the kind of idle Python child that may serve; a new one always may
+  std::string goes_to{};     ///< the kind that it is afterwards; without one it is ended
 
   [[nodiscard]] Launch launch(Device device) const;
 };
@@ -32,6 +33,9 @@ class RemoteRunner final : public Runner {
  public:
   /// A case may keep the judge waiting for `timeout_seconds` in all.
   RemoteRunner(ChildPlan plan, Device device, double timeout_seconds);
+  ~RemoteRunner() override;
+  RemoteRunner(const RemoteRunner&) = delete;
+  RemoteRunner& operator=(const RemoteRunner&) = delete;
 
   void begin_case() override;
   std::string end_case() override;
@@ -59,6 +63,7 @@ class RemoteRunner final : public Runner {
 
  private:
   void start();
+  bool take_over_idle(const Launch& launch);
   void stop();
   void read_journal();
   Json receive();
@@ -71,13 +76,9 @@ class RemoteRunner final : public Runner {
   double timeout_seconds_;
   double seconds_left_;
   bool shares_gpu_memory_;
-  std::array<FileDescriptor, kBlocks> files_;
   std::array<SharedMemory, kBlocks> shared_;
-  FileDescriptor journal_;
-  std::size_t journal_read_ = 0;
-  FileDescriptor socket_;
   Inbox inbox_;
-  std::unique_ptr<Process> process_;  // after the memory, which must outlive it
+  Child child_;  // after the memory, which must outlive it
   Json greeting_;
   std::string log_;
   Json last_call_;

@@ -13,9 +13,10 @@
 
 namespace nearlight::harness {
 
-/// A child's descriptors: the socket, and then a file in memory for each block.
+/// A child's descriptors: the socket, a file in memory for each block, and one for its journal.
 inline constexpr int kChildSocket = 3;
 enum Block : std::uint8_t { kDrawnBlock, kResultsBlock, kInputsBlock, kBlocks };
+inline constexpr int kChildJournal = kChildSocket + 1 + kBlocks;
 
 /// Of a call's timeline. A PyTorch reference may start thousands of kernels.
 inline constexpr std::size_t kMostActivities = 256;

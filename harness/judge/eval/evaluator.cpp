@@ -8,6 +8,7 @@
 #include <limits>
 #include <random>
 
+#include "judge/child/spares.hpp"
 #include "judge/eval/case_peers.hpp"
 #include "judge/eval/failure.hpp"
 #include "judge/eval/reference_probe.hpp"
@@ -114,6 +115,7 @@ class CaseJudge {
       draw(true);
       examiner_->await_baseline(bench_->turns != nullptr);
       peers_.make_first_calls(*drawn_, spec_->outputs);
+      if (bench_->spares != nullptr) bench_->spares->await();
       const Turns::Alone alone(bench_->turns);
       if (bench_->watch != nullptr) bench_->watch->begin();
       const Timing timing = time_solution();

@@ -12,6 +12,8 @@
 
 namespace nearlight::harness {
 
+class Spares;
+
 /// Where and how cases are evaluated.
 struct Bench {
   Device device{};
@@ -22,6 +24,7 @@ struct Bench {
   std::uint64_t seed = 0;  ///< with a case's number, it fixes all of that case's draws
   DisturbanceWatch* watch = nullptr;
   const Turns* turns = nullptr;  ///< where other jobs share the device
+  Spares* spares = nullptr;
 };
 
 struct DrawOrder {

@@ -7,12 +7,15 @@
 #include "judge/child/python_examiner.hpp"
 #include "judge/child/remote_roles.hpp"
 #include "judge/eval/score.hpp"
+#include "judge/solution/description.hpp"
 #include "judge/solution/task_code.hpp"
 #include "judge/solution/toolchain.hpp"
 #include "task/catalog.hpp"
 
 namespace nearlight::harness {
 namespace {
+
+constexpr const char* kInstalledCode = "installed tasks";
 
 // A fault on a GPU sticks to its process, where every later case would be blamed for it.
 void require_sound(Device device) {
@@ -37,10 +40,10 @@ ChildPlan plan_check(const Task& task, const BuildTarget& target) {
 }
 
 PythonRoles plan_roles(const Solution& reference, const Task& task, const BuildTarget& target, bool forks,
-                       bool with_compiler) {
+                       const std::string& shared_kind) {
   const auto started = [&](ChildPlan plan) {
     plan.is_forked = forks;
-    plan.with_compiler = with_compiler;
+    plan.comes_from = plan.goes_to = shared_kind;
     return plan;
   };
   PythonRoles roles{.reference = started(plan_reference(reference, task, target))};
@@ -53,20 +56,24 @@ PythonRoles plan_roles(const Solution& reference, const Task& task, const BuildT
   return roles;
 }
 
-// Nearlight's own code sets none of the compiler's variables, and compiles only for a GPU.
-bool may_share_compiler(const Task& task, Device device) { return device.is_cuda() && is_installed(task); }
+bool compiles_as_it_runs(const Solution& code) {
+  return std::ranges::any_of(code.info.sources, [](const SourceFile& source) {
+    return source.content.find("compile") != std::string::npos;
+  });
+}
 
-bool compiles_as_it_runs(const Solution& peer) {
-  const std::string& source = peer.info.sources.front().content;
-  return source.find("compile") != std::string::npos || source.find("triton") != std::string::npos;
+// Those that have started torch.compile are kept for code that needs it.
+void let_share(ChildPlan& plan, const Solution& code, const std::string& kind) {
+  if (kind.empty() || code.is_native()) return;
+  plan.comes_from = plan.goes_to = kind + (compiles_as_it_runs(code) ? ", compiled" : "");
 }
 
 ChildPlan plan_peer(const Solution& peer, const Task& task, const BuildTarget& target) {
   ChildPlan plan = plan_child(peer, task, target);
   plan.is_forked = !peer.is_native();
-  plan.with_compiler = may_share_compiler(task, target.device);
   plan.keeps_memory = false;
   put(plan.setup, "compiles_each_case", true);
+  let_share(plan, peer, is_installed(task) ? kInstalledCode : "");
   return plan;
 }
 
@@ -89,6 +96,8 @@ std::vector<Peer> plan_peers(const Task& task, const BuildTarget& target, const 
 Workbench::Workbench(Device device, const Protocol& protocol, std::uint64_t seed)
     : bench_{.device = device, .protocol = protocol, .seed = seed} {}
 
+void Workbench::keep_spares() { bench_.spares = &spares_.emplace(bench_.device); }
+
 const Bench& Workbench::ready() {
   if (!timer_) {
     bench_.stream = stream_.emplace(bench_.device).view();
@@ -108,6 +117,7 @@ const Bench& Workbench::ready_for(const Task& task) {
   double& product_rate = product_rates_[ceilings.flops_dtype];
   const bool lacks_product = has_flops && product_rate == 0;
   if (std::ranges::any_of(task.cases, &Case::timed) && (ceilings.bytes_per_second == 0 || lacks_product)) {
+    if (spares_) spares_->await();
     const Turns::Alone alone(bench_.turns);
     if (ceilings.bytes_per_second == 0)
       ceilings.bytes_per_second = measure_copy_rate(bench_.device, bench_.stream, *timer_);
@@ -133,13 +143,16 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
   const std::optional<Solution> reference = python_reference(task);
   // One task on a GPU starts its children anew, so that they import PyTorch while this process starts CUDA.
   const bool forks = options.in_set || !device.is_cuda();
-  const bool with_compiler = options.trusted && may_share_compiler(task, device);
+  // Where a problem's reference meets only itself, there is nobody's solution to keep apart.
+  const bool is_self_test = options.in_set && solution.is_reference && !task.definition.empty();
+  const char* foreign_kind = is_self_test ? kProblemCode : "";
+  const std::string shared_kind = is_installed(task) ? kInstalledCode : foreign_kind;
   std::optional<PythonRoles> python;
   std::optional<TaskCode> code;
   RemoteRoles roles(options.timeout_seconds);
   RoleProcesses processes;
   if (reference) {
-    python = plan_roles(*reference, task, for_task, forks, with_compiler);
+    python = plan_roles(*reference, task, for_task, forks, shared_kind);
   } else if (trusted_ || is_installed(task)) {
     code = build_examiner_code(task, for_task);
   } else {
@@ -151,8 +164,12 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
     if (in_child) {
       plan_ = plan_child(solution, task, for_solution);
       plan_.is_forked = forks && !native;
-      plan_.with_compiler = with_compiler;
-      if (with_compiler) put(plan_.setup, "compiles_each_case", true);
+      if (is_self_test || (options.trusted && is_installed(task))) {
+        let_share(plan_, solution, shared_kind);
+        put(plan_.setup, "compiles_each_case", true);
+      } else if (!native && workbench.spares() != nullptr) {
+        plan_.comes_from = workbench.spares()->offer_one();
+      }
     } else {
       program = Program::load_file(module_of(solution, for_solution), "solution").in_mode(task.fast);
     }
@@ -166,6 +183,7 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
   std::unique_ptr<RemoteRunner> child;
   if (!build_failure_ && in_child)
     child = std::make_unique<RemoteRunner>(plan_, device, options.timeout_seconds);
+  if (child && !native && workbench.spares() != nullptr) workbench.spares()->refill();
   if (!build_failure_ && python) examiner_ = make_python_examiner(*python, device, options.timeout_seconds);
   if (options.times_peers_of(task)) peers_ = plan_peers(task, for_task, options);
   make_ready();

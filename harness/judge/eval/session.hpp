@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "judge/child/spares.hpp"
 #include "judge/eval/evaluator.hpp"
 #include "judge/solution/solution.hpp"
 
@@ -26,6 +27,10 @@ class Workbench {
   void share_by(const Turns& turns) { bench_.turns = &turns; }
   [[nodiscard]] bool is_shared() const { return bench_.turns != nullptr; }
 
+  /// From now on, a Python solution finds a process that has started CUDA.
+  void keep_spares();
+  [[nodiscard]] Spares* spares() const { return bench_.spares; }
+
   /// Without any ceilings that it has not measured yet.
   const Bench& ready();
 
@@ -36,6 +41,7 @@ class Workbench {
   std::optional<Stream> stream_;
   std::unique_ptr<Timer> timer_;
   std::optional<DisturbanceWatch> watch_;
+  std::optional<Spares> spares_;
   Bench bench_;
   std::map<FlopsDtype, double> product_rates_;
 };

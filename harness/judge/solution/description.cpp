@@ -51,10 +51,12 @@ Case described_case(const Json& described, Format format) {
   return spec;
 }
 
-Json ask_for_description(const Task& task, const BuildTarget& target, double timeout_seconds) {
+Json ask_for_description(const Task& task, const BuildTarget& target, double timeout_seconds,
+                         bool shares_child) {
   ChildPlan plan = plan_reference(python_reference(task).value(), task, target);
   put(plan.setup, "describes", true);
   plan.is_forked = true;
+  if (shares_child) plan.comes_from = plan.goes_to = kProblemCode;
   RemoteRunner child(plan, target.device, timeout_seconds);
   try {
     Json description = child.ask(object_of({{"do", "describe"}}));
@@ -75,7 +77,7 @@ std::string digest_of_describer() {
   return std::accumulate(digests.begin(), digests.end(), std::string());
 }
 
-Json description_of(const Task& task, Device device, double timeout_seconds) {
+Json description_of(const Task& task, Device device, double timeout_seconds, bool shares_child) {
   constexpr std::size_t kLargestDescriptionMib = 64;
   // A problem may choose its shapes and dtypes by the device.
   std::string key = digest_of_describer() + (device.is_cuda() ? " cuda " : " cpu ") +
@@ -88,7 +90,8 @@ Json description_of(const Task& task, Device device, double timeout_seconds) {
     if (files->still_fits(value_at(earlier, "files"))) return earlier;
   } catch (const InvalidArgument&) {  // NOLINT(bugprone-empty-catch): there is none yet
   }
-  Json description = ask_for_description(task, {.device = device, .footprint = files}, timeout_seconds);
+  Json description =
+      ask_for_description(task, {.device = device, .footprint = files}, timeout_seconds, shares_child);
   put(description, "files", files->summary());
   fs::create_directories(kept.parent_path());
   OutputFile(kept).write(canonical(description));
@@ -97,10 +100,10 @@ Json description_of(const Task& task, Device device, double timeout_seconds) {
 
 }  // namespace
 
-Task with_cases(Task task, Device device, double timeout_seconds) {
+Task with_cases(Task task, Device device, double timeout_seconds, bool shares_child) {
   if (!is_described_by_python(task.format)) return task;
   naming(task.file, [&] {
-    const Json description = description_of(task, device, timeout_seconds);
+    const Json description = description_of(task, device, timeout_seconds, shares_child);
     task.description = text_or(description, "description");
     task.cpu_baseline = task.cuda_baseline = "the reference, in PyTorch";
     task.definition = canonical(object_of({{"reference", text_at(description, "computation")}}));
