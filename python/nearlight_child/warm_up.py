@@ -1,4 +1,4 @@
-"""What a spare process loads while it waits for a solution: PyTorch's commonest kernels, and Triton's driver."""
+"""What a spare process loads while it waits: PyTorch's commonest kernels, and Triton's driver."""
 
 import contextlib
 from typing import Any
@@ -11,7 +11,7 @@ def _launch_a_triton_kernel(target: torch.Tensor) -> None:
     import triton.language as tl
 
     @triton.jit  # type: ignore[untyped-decorator]
-    def clear(pointer: Any):  # type: ignore[no-untyped-def]
+    def clear(pointer: Any) -> None:
         tl.store(pointer, 0)
 
     clear[(1,)](target)

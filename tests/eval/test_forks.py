@@ -93,7 +93,8 @@ def run(x, kind):
 
 PROBLEM = """import os, sys, torch
 import helper
-print(os.getpid(), helper.NAME, torch.backends.cudnn.allow_tf32, "MARK" in os.environ, file=open({log!r}, "a"))
+with open({log!r}, "a") as log:
+    print(os.getpid(), helper.NAME, torch.backends.cudnn.allow_tf32, "MARK" in os.environ, file=log)
 torch.backends.cudnn.allow_tf32, os.environ["MARK"] = False, "1"
 class Model(torch.nn.Module):
     def forward(self, x):
