@@ -7,8 +7,8 @@ import torch
 
 
 def _launch_a_triton_kernel(target: torch.Tensor) -> None:
-    import triton
-    import triton.language as tl
+    import triton  # type: ignore[import-untyped]
+    import triton.language as tl  # type: ignore[import-untyped]
 
     @triton.jit  # type: ignore[untyped-decorator]
     def clear(pointer: Any) -> None:
