@@ -361,6 +361,7 @@ EvalOptions after_jobs(EvalOptions options, const std::vector<std::string>& memb
       std::cout << '\n';
       synchronize(run.device());  // a job whose GPU a kernel has broken must make way for a new one
     });
+    turns.leave();
   });
   return options;
 }

@@ -160,15 +160,17 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
     processes = roles.wait();
   }
   std::optional<Program> program;
+  const bool is_own = is_self_test || (options.trusted && is_installed(task));
+  Spares* spares = native || is_own ? nullptr : workbench.spares();
   try {
     if (in_child) {
       plan_ = plan_child(solution, task, for_solution);
       plan_.is_forked = forks && !native;
-      if (is_self_test || (options.trusted && is_installed(task))) {
+      if (is_own) {
         let_share(plan_, solution, shared_kind);
         put(plan_.setup, "compiles_each_case", true);
-      } else if (!native && workbench.spares() != nullptr) {
-        plan_.comes_from = workbench.spares()->offer_one();
+      } else if (spares != nullptr) {
+        plan_.comes_from = spares->offer_one();
       }
     } else {
       program = Program::load_file(module_of(solution, for_solution), "solution").in_mode(task.fast);
@@ -183,7 +185,7 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
   std::unique_ptr<RemoteRunner> child;
   if (!build_failure_ && in_child)
     child = std::make_unique<RemoteRunner>(plan_, device, options.timeout_seconds);
-  if (child && !native && workbench.spares() != nullptr) workbench.spares()->refill();
+  if (child && spares != nullptr) spares->refill();
   if (!build_failure_ && python) examiner_ = make_python_examiner(*python, device, options.timeout_seconds);
   if (options.times_peers_of(task)) peers_ = plan_peers(task, for_task, options);
   make_ready();

@@ -13,6 +13,9 @@ class Turns {
   /// Before a process does anything that could disturb another's times. Waits until nobody wants to time.
   void join() const;
 
+  /// Waits until all have left, since a process that ends may disturb a time too.
+  void leave() const;
+
   /// While it lives, all the others wait. Without `turns` it does nothing.
   class Alone {
    public:

@@ -12,6 +12,6 @@ def run(experts: Tensor, expert_count: int, blocks: Tensor, block_experts: Tenso
     padded = F.pad(((unpadded.diff() + size - 1) // size * size).cumsum(0), (1, 0))
     places = torch.arange(len(order), device=device) + (padded - unpadded).index_select(0, chosen.int())
     blocks.view(-1).fill_(len(order)).index_copy_(0, places, order.int())
-    owners = torch.searchsorted(padded[1:], torch.arange(0, blocks.numel(), size, device=device), right=True)
+    owners = torch.searchsorted(padded, torch.arange(0, blocks.numel(), size, device=device), right=True) - 1
     block_experts.copy_(owners.masked_fill(owners == expert_count, -1))
     starts.copy_(padded)

@@ -4,6 +4,7 @@ from torch import Tensor
 
 def run(padded: Tensor, offsets: Tensor, total: int) -> Tensor:
     rows = torch.arange(total, dtype=torch.int32, device=offsets.device)
-    owners = torch.searchsorted(offsets[1:], rows, right=True, out_int32=True)
+    # Inductor would ignore where a slice of the offsets starts.
+    owners = torch.searchsorted(offsets, rows, right=True, out_int32=True) - 1
     positions = rows - offsets.index_select(0, owners)
     return padded.flatten(0, 1).index_select(0, positions.add(owners, alpha=padded.shape[1]))
