@@ -96,6 +96,10 @@ def test_the_image_holds_none_of_the_operations(exported):
     for file in (exported / "row-gather/environment").rglob("*"):
         assert file.is_dir() or not any(name in file.read_bytes() for name in names), file
     assert not list(exported.glob("row-gather/environment/nearlight/**/python/nearlight"))
+    skeletons = [
+        file.relative_to(exported).parts[1] for file in exported.glob("row-gather/**/kit/gpu/row.cuh")
+    ]
+    assert skeletons == ["solution"]
     # Nor does the judge, or any task's own code, miss them.
     judge = exported / "row-gather/environment/nearlight"
     programs = [judge / "bin/nearlight", *judge.glob("lib/*.so"), *exported.glob("*/tests/task/*.so")]

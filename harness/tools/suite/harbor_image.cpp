@@ -21,7 +21,7 @@ bool declares_operations(std::string_view header) {
   constexpr auto kOfRuntime = std::to_array<std::string_view>(
       {"nearlight/device.hpp", "nearlight/dlpack.hpp", "nearlight/dtype.hpp", "nearlight/error.hpp",
        "nearlight/runtime.hpp", "nearlight/task.h", "nearlight/tensor.hpp", "nearlight/version.hpp"});
-  return header == "kit/library.hpp" || header == "kit/linalg.hpp" ||
+  return header == "kit/library.hpp" || header == "kit/linalg.hpp" || header.starts_with("kit/gpu/") ||
          (header.starts_with("nearlight/") && std::ranges::count(kOfRuntime, header) == 0);
 }
 

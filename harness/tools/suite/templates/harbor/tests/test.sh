@@ -35,7 +35,7 @@ if (cd "$app/nearlight-operations" && sha256sum --status --check "$here/operatio
   scratch=$(mktemp -d) || exit 1
   trap 'rm -rf "$scratch"' EXIT
   cp -R "$judge/." "$scratch"
-  while read -r _ file; do cp "$app/nearlight-operations/$file" "$scratch/$file"; done <"$here/operations.sha256"
+  while read -r _ file; do install -D "$app/nearlight-operations/$file" "$scratch/$file"; done <"$here/operations.sha256"
   judge=$scratch
 fi
 
