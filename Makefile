@@ -74,7 +74,7 @@ gpu-check:
 	@$(SETUP) build binding gtest pytest
 	@$(CONFIGURE) -DNEARLIGHT_BUILD_TESTS=ON $(WITH_MODULE) $(FOR_THIS_GPU) $(CMAKE_FLAGS)
 	@$(COMPILE)
-	"$(BUILD)/bin/nearlight" bench convnext-backward --device cuda
+	"$(BUILD)/bin/nearlight" bench convnext-backward --device cuda --no-peers
 	$(ON_GPU) $(PYTEST) -m whole_gpu tests/python
 	$(ON_GPU) bash tools/run_gpu_tests.sh "$(BUILD)" & others=$$!; \
 	$(ON_GPU) $(PYTEST) -n $(JOBS) --dist loadgroup -m "gpu and not whole_gpu"; status=$$?; wait $$others && exit $$status
