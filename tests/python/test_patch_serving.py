@@ -101,6 +101,13 @@ def test_no_kernel_casts_or_folds_a_weight(gpu):
     assert sum("copy" in name for name in names) == 1  # the image's patches
 
 
+def test_a_block_without_a_bias_folds_no_weight(gpu):
+    _, patched = pair(timm_block(16, conv_bias=False).eval(), gpu)
+    x = image((1, 16, 8, 8), gpu, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last)
+    patched.bfloat16()
+    assert sum("direct_filter" in name for name in kernels_of(lambda: patched(x))) == 1
+
+
 def test_a_cuda_graph_follows_the_weights(gpu):
     original, patched = served_model(gpu)
     x, graph = image((1, 3, 32, 32), gpu, dtype=torch.bfloat16), torch.cuda.CUDAGraph()

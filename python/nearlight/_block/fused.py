@@ -290,7 +290,9 @@ def _run(
     weights = [parameters[index] for index in recipe.convolutions]
     layout = output_layout(recipe.steps, x, weights, drops=scale is not None)
     for index, length in recipe.zeros:
-        parameters[index] = torch.zeros(length, dtype=torch.float32, device=device)
+        # Serving takes the parameters as they are only if all have one dtype. Training widens them.
+        dtype = torch.float32 if torch.is_grad_enabled() else parameters[_EXPAND_WEIGHT].dtype
+        parameters[index] = torch.zeros(length, dtype=dtype, device=device)
     precision = "accurate"
     if branch == torch.float32:
         precision = float32_precision(runs_on_cudnn=on_gpu and len(weights) == 3)
