@@ -310,8 +310,21 @@ def test_the_gradients_of_combine(device):
     given = gaussian((2, 3, 4), "complex128"), gaussian((12,)), gaussian((2,))
     leaves = [torch.tensor(x, device=device, requires_grad=True) for x in given]
     torch.testing.assert_close(sums(*leaves), sums(*(leaf.detach() for leaf in leaves)))
-    assert gradcheck(sums, leaves, fast_mode=True, check_forward_ad=True)
+    assert gradcheck(
+        sums,
+        leaves,
+        fast_mode=True,
+        check_forward_ad=True,
+        check_batched_grad=True,
+        check_batched_forward_grad=True,
+    )
     assert torch.autograd.gradgradcheck(sums, leaves, fast_mode=True)
+
+    def scaled(source, row):
+        return linalg.combine([Term(source, 0, 2, row)], [(2, 12)])[0]
+
+    real, jacobian = (leaves[0].real, leaves[2]), torch.autograd.functional.jacobian
+    torch.testing.assert_close(jacobian(scaled, real, vectorize=True), jacobian(scaled, real))
 
 
 A = np.ones((2, 3))

@@ -191,8 +191,7 @@ def _can_share_batches(parcels: Parcels) -> bool:
     """Not for a further derivative, nor under vmap or a tracer."""
     if len(parcels) == 1 or torch.is_grad_enabled() or is_watched(parcels[0][0]):
         return False
-    is_batched = torch._C._functorch.is_legacy_batchedtensor
-    return not any(each is not None and is_batched(each) for parcel in parcels for each in parcel)
+    return not any(map(gradients.has_hidden_axis, parcels))
 
 
 def _factor_gradients(rule: gradients.Rule, parcels: Parcels, shapes: Sequence[Any]) -> list[Any]:

@@ -1,6 +1,6 @@
 """The formulas of the gradients, in PyTorch's operations, so that each can itself be differentiated."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +18,13 @@ class ReverseModeOnly(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *grad_inputs: Any) -> Any:
         raise NotImplementedError("nearlight.linalg has gradients in reverse mode only, not in forward mode")
+
+
+def has_hidden_axis(tensors: Iterable[object]) -> bool:
+    """Under `vectorize=True` or `is_grads_batched=True`, slopes have no memory of their own."""
+    return any(
+        isinstance(each, Tensor) and torch._C._functorch.is_legacy_batchedtensor(each) for each in tensors
+    )
 
 
 def as_matrices(tensor: Tensor, op: int, vector_axis: int) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from nearlight._library import native
 from nearlight.linalg import calls, sums
 from nearlight.linalg.blocks import Term
+from nearlight.linalg.gradients import has_hidden_axis
 
 _FIELDS = ("source", "row", "column")  # a term's tensors, in the order of the function's inputs
 
@@ -18,23 +19,38 @@ def _terms_of(bare: Sequence[Term], tensors: Sequence[Tensor | None]) -> list[Te
     return [term._replace(source=source, row=row, column=column) for term, source, row, column in triples]
 
 
+def _add_up(terms: Sequence[Term], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    if not any(map(has_hidden_axis, terms)):
+        return list(sums.combine(terms, shapes))
+    results = [terms[0].source.new_zeros(shape) for shape in shapes]
+    for source, into, factor, row, column, conjugate in terms:
+        value = (source.conj() if conjugate else source).reshape(shapes[into])
+        value = value if row is None else value * row.unsqueeze(-1)
+        value = value if column is None else value * column
+        results[into] = results[into] + value * (factor if value.is_complex() else factor.real)
+    return results
+
+
 def _each_alone(terms: Sequence[Term], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
     alone = [term._replace(into=at) for at, term in enumerate(terms)]
-    results: list[Tensor] = sums.combine(alone, [shapes[term.into] for term in terms])
-    return results
+    return _add_up(alone, [shapes[term.into] for term in terms])
 
 
 def _scale_gradients(terms: Sequence[Term], grads: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
     """For each term's row and then column. Both come from the product of its entries and their slopes."""
     values = _each_alone([term._replace(row=None, column=None) for term in terms], shapes)
     slopes = _each_alone([Term(grads[term.into], term.into, conjugate=True) for term in terms], shapes)
-    products = torch.mul(*(torch.cat([each.flatten() for each in side]) for side in (values, slopes))).real
+    products = torch.mul(
+        *(torch.cat([each.reshape(each.numel()) for each in side]) for side in (values, slopes))
+    ).real
     parts = products.split([value.numel() for value in values])  # type: ignore[no-untyped-call]
     one, matrices, vectors = products.new_ones(()), [], []
     for term, value, part in zip(terms, values, parts, strict=True):
-        for matrix, other in ((part.view(value.shape), term.column), (part.view(value.shape).mT, term.row)):
+        for matrix, other in ((part.view(value.shape), term.column), (part.view(value.shape).t(), term.row)):
             matrices.append(matrix)
             vectors.append(one.expand(matrix.shape[1]) if other is None else other)
+    if has_hidden_axis([products]):
+        return [(matrix * vector).sum(-1) for matrix, vector in zip(matrices, vectors, strict=True)]
     return list(calls.matmul(matrices, vectors))
 
 
@@ -58,7 +74,7 @@ class _Sums(torch.autograd.Function):
             for at, tangent in enumerate(tangents[2:])
             if tangent is not None
         ]
-        return tuple(sums.combine(moved, ctx.shapes))
+        return tuple(_add_up(moved, ctx.shapes))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -73,7 +89,7 @@ class _Sums(torch.autograd.Function):
             if needed[3 * at]
         }
         for at, grad in zip(turned, _each_alone(list(turned.values()), ctx.shapes), strict=True):
-            results[3 * at] = grad.view(ctx.source_shapes[at])
+            results[3 * at] = grad.reshape(ctx.source_shapes[at])
         if scaled := {at: term for at, term in used.items() if term.source is not None}:
             places = [3 * at + field for at in scaled for field in (1, 2)]
             for place, grad in zip(
