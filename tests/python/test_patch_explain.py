@@ -7,7 +7,7 @@ import warnings
 
 import pytest
 import torch
-from blocks import MetaStyleBlock, image, is_fused, pair, small_model, timm_block
+from blocks import MetaStyleBlock, error, image, is_fused, pair, small_model, timm_block
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.overrides import BaseTorchFunctionMode
@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import BaseTorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import nearlight
+from nearlight._block import worth
 
 SHAPE = (2, 16, 5, 5)
 pytestmark = pytest.mark.filterwarnings("error::nearlight.FallbackWarning")
@@ -111,6 +112,8 @@ def test_a_fallback_warns_once_with_its_reason(reason):
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 def test_a_very_wide_block_runs_its_own_code_on_few_tokens(device, compiled):
+    if compiled and torch.__version__ < "2.8":
+        pytest.skip("needs PyTorch 2.8")
     original, patched = pair(MetaStyleBlock(1536, hidden=64), device)
     torch.compiler.reset()
     call = torch.compile(patched, fullgraph=True, backend="eager") if compiled else patched
@@ -134,14 +137,37 @@ def test_a_very_wide_block_runs_its_own_code_on_few_tokens(device, compiled):
         (1544, 1, "bfloat16 inference", True),
     ],
 )
-@pytest.mark.filterwarnings("ignore::nearlight.FallbackWarning")
 def test_how_few_tokens_are_too_few_depends_on_the_products(gpu, monkeypatch, channels, tokens, way, runs):
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", way == "tf32")
     dtype = torch.bfloat16 if "bfloat16" in way else torch.float32
     _, patched = pair(MetaStyleBlock(channels, hidden=64).to(dtype), gpu)
-    with torch.autocast("cuda", enabled=way == "autocast"), torch.set_grad_enabled("inference" not in way):
+    autocast = torch.autocast("cuda", enabled=way == "autocast")
+    with fallbacks() as said, autocast, torch.set_grad_enabled("inference" not in way):
         patched(image((1, channels, 1, tokens), gpu, dtype=dtype))
     assert ran_kernels(patched) == [runs]
+    assert len(said) == (not runs)
+
+
+def test_a_dynamic_size_is_not_split_at_too_few_tokens():
+    _, patched = pair(MetaStyleBlock(1032, hidden=8), "cpu")
+    x = image((2, 1032, 3, 3), "cpu")
+    torch._dynamo.mark_dynamic(x, 0, min=2, max=256)
+    torch.compiler.reset()
+    assert is_fused(torch.compile(patched, fullgraph=True, backend="eager")(x))
+
+
+@pytest.mark.parametrize("is_too_few_at_first", [False, True])
+def test_a_checkpoint_keeps_its_choice_when_the_fewest_tokens_change(monkeypatch, is_too_few_at_first):
+    original, patched = pair(MetaStyleBlock(1032, hidden=8), "cpu")
+    x = image((2, 1032, 3, 3), "cpu").requires_grad_()
+    # As PyTorch's TF32 settings do on a GPU, which a checkpoint does not restore.
+    monkeypatch.setattr(worth, "_FEW_EXACT_TOKENS", 512 * is_too_few_at_first)
+    with fallbacks():
+        y = checkpoint(patched, x, use_reentrant=False)
+        monkeypatch.setattr(worth, "_FEW_EXACT_TOKENS", 512 * (not is_too_few_at_first))
+        (found,) = torch.autograd.grad(y.square().sum(), x)
+    assert ran_kernels(patched) == [not is_too_few_at_first]
+    assert error(found, torch.autograd.grad(original(x).square().sum(), x)[0]) < 2e-5
 
 
 def test_a_model_warns_once_for_each_reason_and_tells_only_its_last_call():

@@ -58,16 +58,16 @@ class _Choices:
 _checkpoints: weakref.WeakKeyDictionary[Any, dict[int, _Choices]] = weakref.WeakKeyDictionary()
 
 
-def as_in_forward_pass(block: torch.nn.Module, choose: Callable[[Any], Choice]) -> Choice:
-    """`choose(block)`, but in a recomputation what that gave in the forward pass."""
+def as_in_forward_pass(block: torch.nn.Module, choose: Callable[..., Choice], *others: Any) -> Choice:
+    """`choose(block, *others)`, but in a recomputation what that gave in the forward pass."""
     current = _pass_from_hooks() if _top_hooks else _pass_from_callers()
     if current is None:
-        return choose(block)
+        return choose(block, *others)
     frame, recomputation = current
     choices = _checkpoints.setdefault(frame, {}).setdefault(id(block), _Choices())
     if recomputation is None:
-        choices.made.append(choice := choose(block))
+        choices.made.append(choice := choose(block, *others))
         return choice
     for choice in choices.replays.setdefault(recomputation, iter(choices.made)):
         return choice
-    return choose(block)
+    return choose(block, *others)

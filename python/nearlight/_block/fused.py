@@ -115,11 +115,16 @@ def observer() -> str:
     return ""
 
 
-def _choose(block: Any) -> Choice | str:
-    """The block's recipe, layers and adapters, unless it has changed or someone is looking into it."""
+def _choose(block: Any, weighed: torch.Tensor | None) -> Choice | str:
+    """The block's recipe, layers and adapters, unless it has changed or someone is looking into it.
+
+    `weighed` is the input, if the block's own code may take it for being the quicker.
+    """
     recipe: Recipe | str = getattr(block, ATTRIBUTE)
     if isinstance(recipe, str):
         return recipe
+    if weighed is not None and has_too_few_tokens(recipe, weighed):
+        return FEW_TOKENS
     found = observer() or unchanged_layers(block, recipe)
     return found if isinstance(found, str) else (recipe, *found)
 
@@ -151,11 +156,10 @@ def run_kernels(
         result = OTHER_ARGUMENTS
     elif type(x) not in (_EXPORTED_TENSORS if exporting else PLAIN_TENSORS):
         result = f"gets an input of type {type(x).__name__}, not a plain tensor"
-    elif not exporting and pixel_tokens is None and has_too_few_tokens(getattr(block, ATTRIBUTE), args[0]):
-        result = FEW_TOKENS
     else:
         may_be_recomputed = torch.is_grad_enabled() and not compiling
-        chosen = as_in_forward_pass(block, _choose) if may_be_recomputed else _choose(block)
+        weighed = None if exporting or pixel_tokens is not None else x
+        chosen = as_in_forward_pass(block, _choose, weighed) if may_be_recomputed else _choose(block, weighed)
         result = chosen if isinstance(chosen, str) else _run(*chosen, args, kwargs, pixel_tokens, exporting)
     if isinstance(result, str):
         if isinstance(x, torch.fx.Proxy):

@@ -12,6 +12,7 @@ from nearlight._torch import torch
 FEW_TOKENS = "is so wide that it is quicker that way for so few tokens"
 _WIDE, _VERY_WIDE = 1024, 1536  # channels
 _FEW_EXACT_TOKENS = 512
+_COMPILER_TELLS_STATIC_SIZES = torch.__version__ >= "2.8"
 
 
 def _fewest_tokens(recipe: Recipe, x: torch.Tensor) -> int:
@@ -28,8 +29,14 @@ def _fewest_tokens(recipe: Recipe, x: torch.Tensor) -> int:
     return recipe.channels if recipe.channels > _VERY_WIDE else 0
 
 
-def has_too_few_tokens(recipe: Recipe | str, x: torch.Tensor) -> bool:
+def has_too_few_tokens(recipe: Recipe, x: torch.Tensor) -> bool:
     """It comes before all other checks, whose time the block's own code should not have to bear."""
-    if isinstance(recipe, str) or recipe.channels <= _WIDE:
+    if recipe.channels <= _WIDE:
         return False
-    return x.numel() < recipe.channels * _fewest_tokens(recipe, x)
+    too_few = x.numel() < recipe.channels * _fewest_tokens(recipe, x)
+    if not torch.compiler.is_compiling():
+        return too_few
+    # A guard would split the range of a dynamic size.
+    return _COMPILER_TELLS_STATIC_SIZES and torch.fx.experimental.symbolic_shapes.statically_known_true(
+        too_few
+    )
