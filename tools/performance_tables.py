@@ -23,6 +23,7 @@ from typing import Any
 
 REGION = re.compile(r"(<!-- records: (\w+) ([^>]*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 FAST = " (fast)"  # ends the title of a run in that mode
+PEERS = "; or, where one is faster, a peer: "  # in a record's baseline
 CHART_STYLE = """
 text { font: 12px system-ui, -apple-system, "Segoe UI", Roboto, sans-serif; fill: #5c6675 }
 .strong { font-weight: 600; fill: #161b24 } .title { font-size: 15px }
@@ -78,6 +79,8 @@ class Run:
     @property
     def fastest_baselines(self) -> str:
         """Those that won a case, the commonest first."""
+        if PEERS not in self.record["results"].get("baseline", ""):
+            return "own; no peer timed"
         winners = Counter(baseline_of(case) for case in self.cases if "baseline_ns" in case)
         return ", ".join(name for name, _ in winners.most_common())
 
@@ -193,7 +196,7 @@ def chart(run: Run) -> str:
 
     title = f"{run.title} on an {run.device}"
     marks = [text(20, 31, title, "strong title")]
-    own, _, peers = run.record["results"]["baseline"].partition("; or, where one is faster, a peer: ")
+    own, _, peers = run.record["results"]["baseline"].partition(PEERS)
     rivals = f"the fastest of {own} and the peers {peers}" if peers else own
     keys = {"bound": "speed of light", "own": "Nearlight", "baseline": rivals}
     for index, (look, name) in enumerate(keys.items()):

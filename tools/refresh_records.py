@@ -40,7 +40,7 @@ def sources_of(root: Path, task: str) -> list[str]:
         paths += [str(folder), f":(glob){folder.parent.relative_to(root)}/*"]
         paths += library_behind(folder.glob("solution.*"))
     if paths:
-        return [*paths, ":!tasks/*.py"]
+        return [*paths, ":(exclude,glob)tasks/*/*.py"]
     function = f"\ndef {task.replace('-', '_')}("
     specs = [str(file) for file in root.glob("tasks/*/*.py") if function in file.read_text("utf-8")]
     own = list(root.glob(f"tasks/*/solutions/{task}.cpp"))

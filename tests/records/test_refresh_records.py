@@ -22,6 +22,7 @@ def put(path, text):
     ("changed", "stale"),
     [
         ("tasks/layout/own/task.toml", ["own"]),
+        ("tasks/layout/own/peer_eager.py", ["own"]),
         ("tasks/layout/own/instruction.md", []),
         ("tasks/layout/shared.hpp", ["gather", "own", "turn"]),
         ("tasks/layout/tasks.py", []),
