@@ -77,9 +77,13 @@ class Run:
         return geometric_mean([float(case["baseline_ns"] / case["time_ns"]) for case in self.cases])
 
     @property
+    def has_peers(self) -> bool:
+        return PEERS in self.record["results"].get("baseline", "")
+
+    @property
     def fastest_baselines(self) -> str:
         """Those that won a case, the commonest first."""
-        if PEERS not in self.record["results"].get("baseline", ""):
+        if not self.has_peers:
             return "own; no peer timed"
         winners = Counter(baseline_of(case) for case in self.cases if "baseline_ns" in case)
         return ", ".join(name for name, _ in winners.most_common())

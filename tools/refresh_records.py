@@ -49,7 +49,9 @@ def sources_of(root: Path, task: str) -> list[str]:
 
 
 def is_stale(root: Path, run: Run) -> bool:
-    """Also if the repository does not know the run's commit."""
+    """Also if the repository does not know the run's commit, or the run left out the task's peers."""
+    if not run.has_peers and any(root.glob(f"tasks/*/{run.task}/peer_*")):
+        return True
     commit = str(run.record["results"]["nearlight"].get("commit"))
     command = [
         "git",

@@ -24,6 +24,7 @@ def put(path, text):
         ("tasks/layout/own/task.toml", ["own"]),
         ("tasks/layout/own/peer_eager.py", ["own"]),
         ("tasks/layout/own/instruction.md", []),
+        ("tasks/layout/turn/peer_notes.md", ["turn"]),  # unchanged code, but its record timed no peer
         ("tasks/layout/shared.hpp", ["gather", "own", "turn"]),
         ("tasks/layout/tasks.py", []),
         ("src/ops/movement/cuda/copies.cu", ["gather"]),
@@ -43,6 +44,8 @@ def test_only_the_runs_behind_a_change_are_stale(tmp_path, changed, stale):
         document = invented(task, 1)
         document["operation"]["metadata"]["title"] = f"nearlight/{task}"
         document["results"]["nearlight"]["commit"] = git(tmp_path, "rev-parse", "HEAD")
+        if task == "own":
+            document["results"]["baseline"] += "; or, where one is faster, a peer: eager"
         save(seal(document), tmp_path / "records")
     put(tmp_path / changed, "after")
     command = [sys.executable, ROOT / "tools/refresh_records.py", "--root", tmp_path]
