@@ -21,9 +21,9 @@ template <bool Unrolled, class Change>
 __device__ void combine_with_gelu(float (&values)[32], const Slab& slab, int tokens, Gelu form,
                                   const Change& change) {
   constexpr int kSteps = kTileTokens / kStepDepth;
-  constexpr int kUnrolledSteps = Unrolled ? kSteps : 1;
   Octet next = Slabs::read(slab, 0);
   gpu::with_gelu(form, [&](auto known) {
+    constexpr int kUnrolledSteps = Unrolled ? kSteps : 1;
 #pragma unroll kUnrolledSteps
     for (int step = 0; step < kSteps; ++step) {
       Octet changed = next;
