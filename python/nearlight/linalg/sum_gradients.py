@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nearlight._library import native
-from nearlight.linalg import calls, sums
+from nearlight.linalg import calls
 from nearlight.linalg.blocks import Term
 from nearlight.linalg.gradients import has_hidden_axis
 
@@ -20,8 +20,11 @@ def _terms_of(bare: Sequence[Term], tensors: Sequence[Tensor | None]) -> list[Te
 
 
 def _add_up(terms: Sequence[Term], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    if not terms:
+        return []
     if not any(map(has_hidden_axis, terms)):
-        return list(sums.combine(terms, shapes))
+        plain = native().combine(terms, shapes, 0j, None)
+        return combine(terms, shapes) if plain is None else list(plain)
     results = [terms[0].source.new_zeros(shape) for shape in shapes]
     for source, into, factor, row, column, conjugate in terms:
         value = (source.conj() if conjugate else source).reshape(shapes[into])
@@ -39,7 +42,7 @@ def _each_alone(terms: Sequence[Term], shapes: Sequence[Sequence[int]]) -> list[
 def _scale_gradients(terms: Sequence[Term], grads: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
     """For each term's row and then column. Both come from the product of its entries and their slopes."""
     values = _each_alone([term._replace(row=None, column=None) for term in terms], shapes)
-    slopes = _each_alone([Term(grads[term.into], term.into, conjugate=True) for term in terms], shapes)
+    slopes = _each_alone([Term(grads[term.into], term.into, 1 + 0j, conjugate=True) for term in terms], shapes)
     products = torch.mul(
         *(torch.cat([each.reshape(each.numel()) for each in side]) for side in (values, slopes))
     ).real
