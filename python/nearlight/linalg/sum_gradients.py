@@ -42,7 +42,9 @@ def _each_alone(terms: Sequence[Term], shapes: Sequence[Sequence[int]]) -> list[
 def _scale_gradients(terms: Sequence[Term], grads: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
     """For each term's row and then column. Both come from the product of its entries and their slopes."""
     values = _each_alone([term._replace(row=None, column=None) for term in terms], shapes)
-    slopes = _each_alone([Term(grads[term.into], term.into, 1 + 0j, conjugate=True) for term in terms], shapes)
+    slopes = _each_alone(
+        [Term(grads[term.into], term.into, 1 + 0j, conjugate=True) for term in terms], shapes
+    )
     products = torch.mul(
         *(torch.cat([each.reshape(each.numel()) for each in side]) for side in (values, slopes))
     ).real
