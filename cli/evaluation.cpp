@@ -225,8 +225,8 @@ class TaskRun {
 ExitCode evaluate_one(const EvalOptions& options) {
   if (options.shard)
     throw InvalidArgument("--shard divides a folder of tasks; for some of one task's cases, use --case");
-  const harness::Task task =
-      in_mode(task_for(options.subject, options.bench.device), options.bench.precision);
+  const harness::Task task = in_mode(
+      task_for(options.subject, options.bench.device, options.workbench != nullptr), options.bench.precision);
   std::optional<harness::Solution> solution;
   if (options.subject.solution) solution = harness::read_solution(*options.subject.solution);
   TaskRun run(options, {task.title()}, false);

@@ -73,14 +73,15 @@ std::vector<Option> subject_flags(SubjectOptions& options) {
   };
 }
 
-harness::Task task_for(const SubjectOptions& options, const std::string& device) {
+harness::Task task_for(const SubjectOptions& options, const std::string& device, bool is_one_of_many) {
   if (!options.definition && !options.workload) {
     if (!options.task)
       throw InvalidArgument("a task is required, or --definition and --workload (see --help)");
     harness::Task task = harness::find_outline(*options.task);
     if (!task.cases.empty()) return task;
     return harness::with_cases(std::move(task), harness::choose_device(device).device,
-                               session_options(options, {}).timeout_seconds);
+                               session_options(options, {}).timeout_seconds,
+                               is_one_of_many && !options.solution);
   }
   if (!options.task && !options.definition)
     throw InvalidArgument("--workload needs a problem's folder or --definition");

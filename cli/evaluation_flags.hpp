@@ -25,7 +25,8 @@ std::pair<std::string, std::string> name_and_precision(const std::string& title,
                                                        const std::string& precision);
 
 /// These throw InvalidArgument. Some problems are run once on `device`, to learn their tensors.
-harness::Task task_for(const SubjectOptions& options, const std::string& device = "auto");
+harness::Task task_for(const SubjectOptions& options, const std::string& device = "auto",
+                       bool is_one_of_many = false);
 harness::Task in_mode(harness::Task task, const std::string& precision);
 harness::SessionOptions session_options(const SubjectOptions& options, Device device);
 

@@ -313,7 +313,7 @@ def _answer_judge(setup: Message, setup_text: str) -> int:
             request = json.loads(request_text)
             message = getattr(callee, request["do"])(request)
         except BaseException as error:
-            message = _complaint(error, setup["root"])
+            message = _complaint(error, setup["root"]) | {"declined": isinstance(error, NotImplementedError)}
             if "gpu" not in setup and _is_from_triton(error):
                 message["error"] += " (Triton needs a GPU; on the CPU a solution is C++ or PyTorch)"
         with contextlib.suppress(OSError, ValueError):

@@ -59,7 +59,7 @@ def test_nothing_runs_beside_a_timed_call(tmp_path, device):
 def test_what_fails_beside_other_jobs_is_judged_again_alone(tmp_path):
     def once(name):
         flag = str(tmp_path / name)
-        fault = f"if not os.path.exists({flag!r}): os.mkdir({flag!r}); raise MemoryError('out of memory')\n"
+        fault = f"if not os.path.exists({flag!r}): os.mkdir({flag!r}); raise RuntimeError('status 3')\n"
         return f"import os\n{fault}{DOUBLE}"
 
     doubling(tmp_path / "set/a", solution_py=once("solution"))
@@ -69,6 +69,14 @@ def test_what_fails_beside_other_jobs_is_judged_again_alone(tmp_path):
     assert all("no time" not in case["message"] for case in done.report["tasks"][1]["cases"])
     statuses = [json.loads(file.read_text())["run"]["spec"]["status"] for file in tmp_path.glob("r/*.json")]
     assert statuses == ["passed"] * 2
+
+
+def test_a_peer_that_is_wrong_or_declines_is_not_tried_again_alone(tmp_path):
+    task = doubling(tmp_path / "set/a")
+    (task / "peer_narrow.py").write_text("def run(x):\n    raise NotImplementedError('too much memory')\n")
+    (task / "peer_wrong.py").write_text("def run(x):\n    return x * 3\n")
+    done = evaluate(tmp_path / "set", "--effort=scan", "--jobs=2", "--case=1")
+    assert (done.code, done.out.count("[alone]"), done.out.count("gets no time")) == (0, 0, 2), done.out
 
 
 def test_jobs_resume_only_when_asked(tmp_path):

@@ -90,11 +90,14 @@ Device device_from(const Json& message) {
 }
 
 Json to_wire(const std::exception& error) {
-  return object_of({{"error", error.what()}, {"verdict", words_for(verdict_of(error)).json}});
+  return object_of({{"error", error.what()},
+                    {"verdict", words_for(verdict_of(error)).json},
+                    {"declined", dynamic_cast<const Declined*>(&error) != nullptr}});
 }
 
 void throw_if_error(const Json& message) {
   if (find_at(message, "error") == nullptr) return;
+  if (is_set(message, "declined")) throw Declined(text_at(message, "error"));
   const std::string word = text_or(message, "verdict");
   const auto* known =
       std::ranges::find_if(kVerdictWords, [&](const VerdictWords& words) { return word == words.json; });

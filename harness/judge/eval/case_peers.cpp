@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "nearlight/error.hpp"
+#include "judge/eval/failure.hpp"
 
 namespace nearlight::harness {
 
@@ -13,6 +13,7 @@ void CasePeers::attempt(const std::function<void(Peer&)>& action) {
       if (!causes_.contains(&peer)) action(peer);
     } catch (const Error& error) {
       causes_.emplace(&peer, error.what());
+      may_be_crowded_out_ = may_be_crowded_out_ || may_come_from_crowding(error);
       peer.runner.reset();
     }
   }

@@ -29,11 +29,15 @@ class CasePeers {
   /// On those that have failed.
   [[nodiscard]] std::vector<std::string> notes() const;
 
+  /// Whether one of them might not have failed without other jobs.
+  [[nodiscard]] bool may_be_crowded_out() const { return may_be_crowded_out_; }
+
  private:
   void attempt(const std::function<void(Peer&)>& action);
 
   std::span<Peer> peers_;
   std::map<const Peer*, std::string> causes_;
+  bool may_be_crowded_out_ = false;
 };
 
 }  // namespace nearlight::harness

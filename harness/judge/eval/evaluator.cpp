@@ -34,17 +34,6 @@ constexpr int kDrawsToSeeAChange = 10;
 
 constexpr std::string_view kSolPasses = "; SOL-ExecBench's harness would have passed it";
 
-// Linux grants more memory than it has, so a case that cannot fit is refused before any is touched.
-void require_room(const Case& spec, Device device) {
-  const double bytes =
-      2 * static_cast<double>(Arguments::block_bytes(spec.inputs) + Arguments::block_bytes(spec.outputs));
-  const auto room = static_cast<double>(properties_of(device).memory_bytes);
-  if (bytes > room) {
-    throw OutOfMemory(fmt::format("two copies of the case's tensors take {:.1f} GB, and {} has {:.1f} GB",
-                                  bytes / 1e9, to_string(device), room / 1e9));
-  }
-}
-
 // A shape that was right for other values has been miscomputed, like a count of runs, rather than misread.
 void require_shape(const ArgumentSpec& given, const ArgumentSpec& wanted, bool was_right) {
   if (given.shape != wanted.shape) {
@@ -76,11 +65,6 @@ TensorView dense_view(const Arguments& inputs, std::size_t index) {
     view.strides = {1};
   }
   return view;
-}
-
-// Python's libraries have no common type for it.
-bool tells_of_memory(const std::string& cause) {
-  return cause.find("memory") != std::string::npos || cause.find("ALLOC") != std::string::npos;
 }
 
 class CaseJudge {
@@ -381,7 +365,7 @@ class CaseJudge {
     Timing timing =
         median_of(repeat(bench_->protocol.timed_calls, kScanEffort.timed_calls, kEnoughBaselineUs));
     const Checks checks = is_checked ? check(baseline) : Checks{};
-    if (const ResultCheck* failed = first_failure(checks)) throw Error(failed->failure);
+    if (const ResultCheck* failed = first_failure(checks)) throw Failure(Verdict::wrong, failed->failure);
     timing.timeline.resize(std::min(timing.timeline.size(), kLongestBaselineTimeline));
     return timing;
   }
@@ -397,22 +381,23 @@ class CaseJudge {
     peers_.for_each(
         [&](const std::string& name, Runner& peer) { offer(time_baseline(peer, true), "the peer " + name); });
     std::vector<std::string> notes = peers_.notes();
+    bool may_be_crowded_out = peers_.may_be_crowded_out();
     try {
       if (Runner* baseline = examiner_->baseline())
         offer(time_baseline(*baseline, !examiner_->baseline_is_reference()), "the task's own");
     } catch (const Crash& crash) {
       result_->task_crashed = !examiner_->baseline_is_reference();
       notes.push_back(std::string("the baseline gets no time: ") + RoleCrash("baseline", crash).what());
+      may_be_crowded_out = true;
     } catch (const Error& error) {
       notes.push_back(std::string("the baseline gets no time: ") + error.what());
+      may_be_crowded_out = may_be_crowded_out || may_come_from_crowding(error);
     }
-    // A slower baseline would flatter the solution, so the case is left for when it has the device to itself.
-    if (const auto note = std::ranges::find_if(notes, tells_of_memory);
-        bench_->turns != nullptr && note != notes.end())
-      throw Error(*note);
     if (!peers_.empty() && result_->baseline)
       notes.insert(notes.begin(), "the fastest baseline is " + fastest);
     result_->message = fmt::format("{}", fmt::join(notes, "; "));
+    // A slower baseline would flatter the solution, so the case is left for when it has the device to itself.
+    if (bench_->turns != nullptr && may_be_crowded_out) throw Error(result_->message);
   }
 
   void refuse_impossible(double us) {
@@ -477,31 +462,6 @@ CaseResult evaluate_case(const Case& spec, Examiner& examiner, Runner& solution,
   examiner.end_case();
   result.bound_us = bound_us(result.spec, bench.ceilings);
   return result;
-}
-
-std::vector<std::string> rehearse_case(const Case& spec, Examiner& examiner, Runner* solution,
-                                       const Bench& bench, std::span<Peer> peers) {
-  const DeviceScope scope(bench.device);
-  CasePeers others(spec.timed ? peers : std::span<Peer>());
-  std::string cause;
-  try {
-    require_room(spec, bench.device);
-    others.start();
-    examiner.begin_case(spec);
-    const Arguments& drawn = examiner.draw({.seed = bench.seed, .for_timing = spec.timed});
-    others.make_first_calls(drawn, spec.outputs);
-    if (solution != nullptr) {
-      solution->begin_case();
-      solution->call(drawn, spec.outputs, false);
-    }
-  } catch (const Error& error) {
-    cause = error.what();
-  }
-  if (solution != nullptr) solution->end_case();
-  examiner.end_case();
-  std::vector<std::string> notes = others.notes();
-  if (!cause.empty()) notes.push_back(cause);
-  return notes;
 }
 
 CaseResult evaluate_case(const Case& spec, const TaskCode& code, const Bench& bench) {

@@ -14,11 +14,6 @@ Evaluation begin_evaluation(const Task& task, const Bench& bench);
 CaseResult evaluate_case(const Case& spec, Examiner& examiner, Runner& solution, const Bench& bench,
                          std::span<Peer> peers = {});
 
-/// Calls the peers, and the solution unless it is null, once on one draw, so that what they compile is
-/// cached. Nothing is checked or timed. Returns what went wrong.
-std::vector<std::string> rehearse_case(const Case& spec, Examiner& examiner, Runner* solution,
-                                       const Bench& bench, std::span<Peer> peers);
-
 /// With all code in this process.
 CaseResult evaluate_case(const Case& spec, const TaskCode& code, const Bench& bench);
 

@@ -1,5 +1,6 @@
 #include "judge/eval/examiner.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -154,6 +155,16 @@ class NativeExaminer final : public Examiner {
 };
 
 }  // namespace
+
+void require_room(const Case& spec, Device device) {
+  const double bytes =
+      2 * static_cast<double>(Arguments::block_bytes(spec.inputs) + Arguments::block_bytes(spec.outputs));
+  const auto room = static_cast<double>(properties_of(device).memory_bytes);
+  if (bytes > room) {
+    throw OutOfMemory(fmt::format("two copies of the case's tensors take {:.1f} GB, and {} has {:.1f} GB",
+                                  bytes / 1e9, to_string(device), room / 1e9));
+  }
+}
 
 Specs measure_specs(const Gate& gate) {
   Specs specs;

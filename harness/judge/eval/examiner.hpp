@@ -97,6 +97,9 @@ struct Peer {
   std::unique_ptr<Runner> runner{};                  ///< from the first timed case on
 };
 
+/// Linux grants more memory than it has, so a case that cannot fit is refused before any is touched.
+void require_room(const Case& spec, Device device);
+
 /// What a task's own check gives: a float64 tensor for each of the gate's measures.
 Specs measure_specs(const Gate& gate);
 

@@ -25,6 +25,12 @@ class RefusedResults : public Failure {
       : Failure(Verdict::wrong, std::string("the task's check cannot take these results: ") + cause.what()) {}
 };
 
+/// Python raised NotImplementedError: the code is not meant for this case.
+class Declined : public Failure {
+ public:
+  explicit Declined(const std::string& cause) : Failure(Verdict::error, cause) {}
+};
+
 /// A child process ended unasked.
 class Crash : public Error {
  public:
@@ -41,6 +47,15 @@ class RoleCrash : public Error {
 inline Verdict verdict_of(const std::exception& error) {
   const auto* failure = dynamic_cast<const Failure*>(&error);
   return failure == nullptr ? Verdict::error : failure->verdict();
+}
+
+/// Whether other jobs may have caused it. Libraries have no common way to say that they lacked memory, so
+/// that is any crash, error or timeout.
+inline bool may_come_from_crowding(const Error& error) {
+  if (dynamic_cast<const Declined*>(&error) != nullptr ||
+      dynamic_cast<const InvalidArgument*>(&error) != nullptr)
+    return false;
+  return verdict_of(error) == Verdict::error || verdict_of(error) == Verdict::timeout;
 }
 
 }  // namespace nearlight::harness

@@ -6,6 +6,7 @@
 
 #include "judge/child/python_examiner.hpp"
 #include "judge/child/remote_roles.hpp"
+#include "judge/eval/rehearsal.hpp"
 #include "judge/eval/score.hpp"
 #include "judge/solution/description.hpp"
 #include "judge/solution/task_code.hpp"

@@ -80,37 +80,37 @@ std::string digests_of_role(const RoleFile& role, BuildTarget target) {
   return digests;
 }
 
-// Copies of tensors, which are dense, on the host.
+// Copies of tensors, which are dense, on the host. The memory stays from call to call: first touching it
+// takes longer than most references do.
 class HostCopies {
  public:
-  HostCopies(std::span<const DLTensor> originals, StreamView stream)
-      : originals_(originals), stream_(stream) {
-    for (const DLTensor& original : originals) {
-      const TensorView view = to_view(original);
-      const Buffer& copy = memory_.emplace_back(
-          Device::cpu(), static_cast<std::size_t>(view.elements()) * size_of(view.dtype));
-      copy_bytes(copy.data(), Device::cpu(), view.data, view.device, copy.bytes(), stream);
+  std::span<const DLTensor> take(std::span<const DLTensor> originals, StreamView stream) {
+    tensors_.assign(originals.begin(), originals.end());
+    memory_.resize(originals.size());
+    for (std::size_t index = 0; index < originals.size(); ++index) {
+      const TensorView view = to_view(originals[index]);
+      if (bytes_in(view) > memory_[index].bytes()) memory_[index] = Buffer(Device::cpu(), bytes_in(view));
+      copy_bytes(memory_[index].data(), Device::cpu(), view.data, view.device, bytes_in(view), stream);
       synchronize(view.device);
-      tensors_.push_back(original);
-      tensors_.back().data = copy.data();
-      tensors_.back().device = {kDLCPU, 0};
+      tensors_[index].data = memory_[index].data();
+      tensors_[index].device = {kDLCPU, 0};
     }
+    return tensors_;
   }
 
-  [[nodiscard]] std::span<const DLTensor> tensors() const { return tensors_; }
-
-  void copy_back() const {
-    for (std::size_t index = 0; index < memory_.size(); ++index) {
-      const TensorView view = to_view(originals_[index]);
-      copy_bytes(view.data, view.device, memory_[index].data(), Device::cpu(), memory_[index].bytes(),
-                 stream_);
+  void copy_back(std::span<const DLTensor> originals, StreamView stream) const {
+    for (std::size_t index = 0; index < originals.size(); ++index) {
+      const TensorView view = to_view(originals[index]);
+      copy_bytes(view.data, view.device, memory_[index].data(), Device::cpu(), bytes_in(view), stream);
       synchronize(view.device);
     }
   }
 
  private:
-  std::span<const DLTensor> originals_;
-  StreamView stream_;
+  static std::size_t bytes_in(const TensorView& view) {
+    return static_cast<std::size_t>(view.elements()) * size_of(view.dtype);
+  }
+
   std::vector<Buffer> memory_;
   std::vector<DLTensor> tensors_;
 };
@@ -118,17 +118,20 @@ class HostCopies {
 }  // namespace
 
 Program through_host(const Program& program) {
-  return {"host code", [program](const DLTensor* inputs, std::size_t input_count, const DLTensor* outputs,
-                                 std::size_t output_count, const nearlight_task_context* context) {
-            const HostCopies read({inputs, input_count}, {context->stream});
-            const HostCopies written({outputs, output_count}, {context->stream});
-            Call call{read.tensors(), written.tensors(), *context};
+  const auto read = std::make_shared<HostCopies>();
+  const auto written = std::make_shared<HostCopies>();
+  return {"host code",
+          [program, read, written](const DLTensor* inputs, std::size_t input_count, const DLTensor* outputs,
+                                   std::size_t output_count, const nearlight_task_context* context) {
+            const StreamView stream{context->stream};
+            Call call{read->take({inputs, input_count}, stream),
+                      written->take({outputs, output_count}, stream), *context};
             call.context.stream = nullptr;
             const Buffer workspace(Device::cpu(), program.workspace_bytes(call));
             call.context.workspace = workspace.data();
             call.context.workspace_bytes = workspace.bytes();
             program.run(call);
-            written.copy_back();
+            written->copy_back({outputs, output_count}, stream);
             return 0;
           }};
 }
