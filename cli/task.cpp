@@ -10,6 +10,7 @@
 #include "nearlight/error.hpp"
 #include "nearlight/runtime.hpp"
 #include "task/catalog.hpp"
+#include "task/flashinfer.hpp"
 #include "tools/suite/audit.hpp"
 #include "tools/suite/describe.hpp"
 #include "tools/suite/harbor.hpp"
@@ -54,6 +55,9 @@ std::vector<fs::path> folders_named(const std::string& choice) {
     return {path.has_parent_path() ? path.parent_path() : "."};
   if (!path.empty() && fs::exists(path / "task.toml", ignored)) return {path};
   if (std::vector<fs::path> set = harness::find_set(path); !set.empty()) return set;
+  if (harness::data_set_of(path))
+    throw InvalidArgument(
+        "'" + choice + "' is a FlashInfer-Bench problem, which only `eval`, `profile` and `task show` read");
   return {harness::find_task(choice, harness::installed_tasks()).folder};
 }
 
@@ -91,9 +95,13 @@ ExitCode list(const TaskOptions& options) {
 }
 
 ExitCode show_task(const TaskOptions& options) {
-  const std::vector<fs::path> folders = folders_named(options.subject);
-  std::cout << (folders.size() == 1 ? harness::describe_task(harness::load_folder(folders.front()))
-                                    : harness::list_tasks(loaded(folders)));
+  std::vector<harness::Task> tasks;
+  if (harness::data_set_of(options.subject)) {
+    tasks.push_back(harness::load_from_data_set(options.subject));
+  } else {
+    std::ranges::transform(folders_named(options.subject), std::back_inserter(tasks), harness::load_folder);
+  }
+  std::cout << (tasks.size() == 1 ? harness::describe_task(tasks.front()) : harness::list_tasks(tasks));
   return ExitCode::passed;
 }
 

@@ -141,7 +141,7 @@ class Callee:
         return {}
 
     def draw(self, request: Message) -> Message:
-        self._kept = []
+        self._kept, self._returned = [], None
         seeds = random.Random(int(request["seed"]))
         inputs.seed_from(seeds)
         if self._is_problem:

@@ -73,7 +73,7 @@ class ForeignCallee(Callee):
         return {}
 
     def draw(self, request: Message) -> Message:
-        self._kept = []
+        self._kept, self._returned = [], None
         seeds = random.Random(int(request["seed"]))
         inputs.seed_from(seeds)
         arguments = self._problem.draw(self._case["arguments"], seeds, self._device)

@@ -16,6 +16,7 @@ from nearlight_child import journal
 _SOCKET = 3
 _LIBRARIES_OWN_BYTES = 1 << 27  # such as cuBLAS's workspace
 _LIBRARIES = (os.path.dirname(__file__), os.path.dirname(os.__file__), *site.getsitepackages())
+_ATTENTION_KERNELS = ("flash", "mem_efficient", "cudnn", "math")
 _SWITCHES: list[tuple[Any, str]] = [
     *((torch.backends.cudnn, name) for name in ("enabled", "allow_tf32", "benchmark", "deterministic")),
     (torch.backends.cuda.matmul, "allow_tf32"),
@@ -31,6 +32,8 @@ def _settings() -> list[Any]:
         torch.is_grad_enabled(),
         torch.are_deterministic_algorithms_enabled(),
         torch.get_num_threads(),
+        *(getattr(torch.backends.cuda, f"{kernel}_sdp_enabled")() for kernel in _ATTENTION_KERNELS),
+        torch.backends.cuda.preferred_linalg_library(),
     ]
 
 

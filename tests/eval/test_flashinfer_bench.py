@@ -87,6 +87,13 @@ def test_a_data_set_is_joined_by_its_definitions_names(tmp_path):
     assert outcome.trace[0]["workload"] == {"uuid": "n512", "axes": {"n": 512}, "inputs": {}}
 
 
+def test_a_definition_can_be_shown_and_not_checked(tmp_path):
+    file = put(tmp_path / "definitions/twice.json", definition("twice"))
+    put(tmp_path / "workloads/twice.jsonl", line("twice", 512))
+    assert "n=512" in run("task", "show", file).stdout
+    assert "is a FlashInfer-Bench problem" in run("task", "check", file).stderr
+
+
 def test_a_fault_in_a_trace_line_has_its_file_and_line(tmp_path):
     file = put(tmp_path / "definitions/twice.json", definition("twice"))
     put(tmp_path / "workloads/twice.jsonl", line("other", 1) + line("twice", 1.5))

@@ -7,8 +7,11 @@ import signal
 import subprocess
 
 import pytest
+import torch
 from built_command import COMMAND
 from eval_support import DEVICES, ENVIRONMENT, copy_task, evaluate, write
+
+from nearlight_child import reuse
 
 COPY = "def run(x, kind):\n    return x.clone()\n"
 
@@ -117,3 +120,11 @@ def test_references_that_meet_only_themselves_share_processes_and_nothing_else(t
     loads = [line.split() for line in log.read_text().splitlines()]
     assert [facts for _, *facts in loads] == [[name, "True", "False"] for name in "aaabbbccc"]
     assert len({process for process, *_ in loads}) == 2
+
+
+def test_a_child_that_has_lost_an_attention_kernel_is_not_used_again(tmp_path):
+    try:
+        with pytest.raises(SystemExit), reuse.leaving_no_trace(str(tmp_path)):
+            torch.backends.cuda.enable_flash_sdp(False)
+    finally:
+        torch.backends.cuda.enable_flash_sdp(True)

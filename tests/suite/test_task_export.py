@@ -153,13 +153,13 @@ def test_an_answer_in_python_is_judged_beside_the_starter(exported, tmp_path):
 def test_the_reward_rises_from_the_baseline_to_the_bound():
     formula = runpy.run_path(TEMPLATES / "harbor/tests/reward.py")["reward"]
 
-    def earned(*times, baseline=1050, bound=10):
+    def earned(*times, baseline=1050, bound=10, has_baseline=True):
         timing = baseline and {"median_us": baseline}
         cases = [
             {"time_us": time, "baseline": timing, "bound_us": bound, "share_of_bound": time and bound / time}
             for time in times
         ]
-        return formula(cases)
+        return formula(cases, has_baseline)
 
     assert [earned(time) for time in (9000, 1050, 1010, 100, 10, 1)] == pytest.approx([0, 0, 0, 0.5, 1, 1])
     rising = [earned(time) for time in range(999, 9, -1)]
@@ -168,7 +168,8 @@ def test_the_reward_rises_from_the_baseline_to_the_bound():
     assert earned(100, None) == pytest.approx(0.5)
     assert earned(1, 10000) == pytest.approx(0.25)  # a slow case costs, and none earns past its bound
     assert (earned(9, baseline=9), earned(8, baseline=9)) == (0, 1)  # a baseline under the bound
-    assert earned(20, 80, baseline=None) == pytest.approx(0.25)
+    assert earned(20, 80, baseline=None, has_baseline=False) == pytest.approx(0.25)
+    assert earned(20, 80, baseline=None) == 0  # the baseline failed
     assert math.isfinite(earned(100, bound=0))
 
 
