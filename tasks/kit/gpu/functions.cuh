@@ -42,6 +42,11 @@ __device__ Floats<Width> relu(const Floats<Width>& x) {
   return map([](float one) { return fmaxf(one, 0); }, x);
 }
 
+__device__ inline Floats<3> cross(Floats<3> a, Floats<3> b) {
+  return pack_of<3>(
+      [&](int at) { return (a[(at + 1) % 3] * b[(at + 2) % 3]) - (a[(at + 2) % 3] * b[(at + 1) % 3]); });
+}
+
 /// One step of Newton's method makes a quotient exact where a float can hold it, so that ties stay ties.
 template <int Width>
 __device__ Floats<Width> divided(const Floats<Width>& x, float divisor) {

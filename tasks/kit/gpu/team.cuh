@@ -1,5 +1,6 @@
 // Totals over the threads that share a piece of work: some lanes of a warp, a block, or a cluster of blocks.
-// A total is of any type with a commutative `joined(a, b)`, whose default value is neutral.
+// A total is of any type with a commutative `joined(a, b)`, whose default value is neutral. `Lanes::prefix`
+// and `Team::over_warps` keep the threads' order, so for them it need not be commutative.
 #pragma once
 
 #include "kit/gpu/functions.cuh"

@@ -8,11 +8,6 @@ using Vector = Floats<3>;
 
 __device__ Vector vector_at(const float* first) { return {{first[0], first[1], first[2]}}; }
 
-__device__ Vector cross(Vector a, Vector b) {
-  return pack_of<3>(
-      [&](int at) { return (a[(at + 1) % 3] * b[(at + 2) % 3]) - (a[(at + 2) % 3] * b[(at + 1) % 3]); });
-}
-
 void solve(Call& call) {
   const auto means = call.input<float, 2>(0);
   const auto scales = call.input<float, 2>(1);
