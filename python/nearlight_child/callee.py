@@ -86,6 +86,8 @@ class Callee:
             print("".join(traceback.format_exception_only(error)), end="", file=sys.stderr)
             place = f"{Path(error.filename or file).name}:{error.lineno or 1}"
             raise VerdictError("compile_error", f"{place}: {error.msg}") from None
+        if "is_peer" in self._setup:
+            reuse.report_compiler_errors()  # or an eager time would go under the compiler's name
         fouls.refuse_patched_clocks()
         self._returns = self._setup["returns"] if "returns" in self._setup else self._seems_to_return()
         # Where all outputs are updated in place, both kinds of function take the same arguments.

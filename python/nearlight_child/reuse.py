@@ -44,6 +44,11 @@ def _is_a_tasks(module: Any, root: str) -> bool:
     return file.startswith(root + os.sep) or not (file.startswith(_LIBRARIES) or "-packages/" in file)
 
 
+def report_compiler_errors() -> None:
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.config.suppress_errors = False
+
+
 @contextlib.contextmanager
 def leaving_no_trace(root: str) -> Iterator[None]:
     """Forgets the code under `root` and what it set. The process ends if that cannot be undone."""
@@ -64,6 +69,7 @@ def leaving_no_trace(root: str) -> Iterator[None]:
             setattr(owner, name, value)
     if _settings() != settings:
         sys.exit(0)
+    report_compiler_errors()
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
     if torch.cuda.is_initialized():

@@ -13,6 +13,7 @@ class PythonExaminer final : public Examiner {
       : device_(device),
         timeout_seconds_(timeout_seconds),
         baseline_plan_(roles.baseline),
+        runs_baseline_(roles.runs_baseline),
         child_(roles.reference, device, timeout_seconds) {
     if (roles.check) check_.emplace(*roles.check, device, timeout_seconds);
   }
@@ -95,6 +96,7 @@ class PythonExaminer final : public Examiner {
   }
 
   Runner* baseline() override {
+    if (!runs_baseline_) return nullptr;
     if (!baseline_plan_) return &child_;
     return baseline_ ? &*baseline_ : &baseline_.emplace(*baseline_plan_, device_, timeout_seconds_);
   }
@@ -132,6 +134,7 @@ class PythonExaminer final : public Examiner {
   Device device_;
   double timeout_seconds_;
   std::optional<ChildPlan> baseline_plan_;
+  bool runs_baseline_;
   RemoteRunner child_;
   std::optional<RemoteRunner> baseline_;
   std::optional<RemoteRunner> check_;

@@ -9,6 +9,7 @@ struct PythonRoles {
   ChildPlan reference{};                ///< it makes the inputs too
   std::optional<ChildPlan> baseline{};  ///< without one, the reference is that too
   std::optional<ChildPlan> check{};
+  bool runs_baseline = true;
 };
 
 /// Each role runs in a child of its own.

@@ -28,6 +28,8 @@ constexpr unsigned kCheckedAtRandom = 8;
 // A slow baseline, such as a loop over a library's calls, is known well enough after this long.
 constexpr double kEnoughBaselineUs = 200'000;
 constexpr std::size_t kLongestBaselineTimeline = 64;
+// One whose best call takes this many times another's median will not be the fastest.
+constexpr double kHopelessRatio = 2;
 
 // A result of a few values may come out alike in several draws by chance.
 constexpr int kDrawsToSeeAChange = 10;
@@ -105,7 +107,7 @@ class CaseJudge {
       const Timing timing = time_solution();
       occasion_.clear();
       result_->log += solution_->end_case();
-      time_baselines();
+      time_baselines(timing);
       refuse_impossible(timing.median_us);
       result_->timing = timing;
       if (bench_->watch != nullptr) result_->disturbances = bench_->watch->end();
@@ -351,33 +353,40 @@ class CaseJudge {
   }
 
   // A baseline answers to the same gate, but its faults are not the solution's. It is the task's own code, so
-  // one draw serves all its calls.
-  Timing time_baseline(Runner& baseline, bool is_checked) {
+  // one draw serves all its calls. Returns nothing if it is clearly slower than an earlier one.
+  std::optional<Timing> time_baseline(Runner& baseline, bool is_checked) {
     baseline.begin_case();
+    std::vector<double> all_us;
+    const auto is_hopeless = [&] {
+      const bool is_warm = all_us.size() > 2 || (all_us.size() == 2 && all_us.back() > kEnoughBaselineUs / 10);
+      return is_warm && result_->baseline &&
+             std::ranges::min(all_us) > kHopelessRatio * result_->baseline->median_us;
+    };
     const auto repeat = [&](int most, int fewest, double enough_us) {
       std::vector<Sample> taken;
       double us = 0;
-      for (int done = 0; done < most && (done < fewest || us < enough_us); ++done)
-        us += taken.emplace_back(baseline.call(*drawn_, spec_->outputs, true)).us;
+      for (int done = 0; done < most && (done < fewest || us < enough_us) && !is_hopeless(); ++done)
+        us += all_us.emplace_back(taken.emplace_back(baseline.call(*drawn_, spec_->outputs, true)).us);
       return taken;
     };
     repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2);
-    Timing timing =
-        median_of(repeat(bench_->protocol.timed_calls, kScanEffort.timed_calls, kEnoughBaselineUs));
+    std::vector<Sample> samples =
+        repeat(bench_->protocol.timed_calls, kScanEffort.timed_calls, kEnoughBaselineUs);
     const Checks checks = is_checked ? check(baseline) : Checks{};
     if (const ResultCheck* failed = first_failure(checks)) throw Failure(Verdict::wrong, failed->failure);
-    timing.timeline.resize(std::min(timing.timeline.size(), kLongestBaselineTimeline));
-    return timing;
+    return is_hopeless() ? std::nullopt : std::optional(median_of(std::move(samples)));
   }
 
   // The task's own baseline comes last, since it may be the reference, and then overwrites what is expected.
-  void time_baselines() {
+  void time_baselines(const Timing& of_solution) {
     std::string fastest;
-    const auto offer = [&](Timing timing, const std::string& name) {
-      if (result_->baseline && result_->baseline->median_us <= timing.median_us) return;
+    const auto offer = [&](std::optional<Timing> timing, const std::string& name) {
+      if (!timing || (result_->baseline && result_->baseline->median_us <= timing->median_us)) return;
+      timing->timeline.resize(std::min(timing->timeline.size(), kLongestBaselineTimeline));
       result_->baseline = std::move(timing);
       fastest = name;
     };
+    if (bench_->solution_is_a_baseline) offer(of_solution, "the solution itself");
     peers_.for_each(
         [&](const std::string& name, Runner& peer) { offer(time_baseline(peer, true), "the peer " + name); });
     std::vector<std::string> notes = peers_.notes();
@@ -393,7 +402,7 @@ class CaseJudge {
       notes.push_back(std::string("the baseline gets no time: ") + error.what());
       may_be_crowded_out = may_be_crowded_out || may_come_from_crowding(error);
     }
-    if (!peers_.empty() && result_->baseline)
+    if ((!peers_.empty() || bench_->solution_is_a_baseline) && result_->baseline)
       notes.insert(notes.begin(), "the fastest baseline is " + fastest);
     result_->message = fmt::format("{}", fmt::join(notes, "; "));
     // A slower baseline would flatter the solution, so the case is left for when it has the device to itself.

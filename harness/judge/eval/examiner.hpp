@@ -25,6 +25,7 @@ struct Bench {
   DisturbanceWatch* watch = nullptr;
   const Turns* turns = nullptr;  ///< where other jobs share the device
   Spares* spares = nullptr;
+  bool solution_is_a_baseline = false;  ///< the very code of one, which is not run a second time
 };
 
 struct DrawOrder {

@@ -74,6 +74,7 @@ ChildPlan plan_peer(const Solution& peer, const Task& task, const BuildTarget& t
   plan.is_forked = !peer.is_native();
   plan.keeps_memory = false;
   put(plan.setup, "compiles_each_case", true);
+  put(plan.setup, "is_peer", true);
   let_share(plan, peer, is_installed(task) ? kInstalledCode : "");
   return plan;
 }
@@ -90,6 +91,21 @@ std::vector<Peer> plan_peers(const Task& task, const BuildTarget& target, const 
                      }});
   }
   return peers;
+}
+
+bool is_copy_of(const Solution& solution, const std::filesystem::path& file) {
+  return solution.kind == Solution::Kind::python && std::filesystem::exists(file) &&
+         read_solution(file).info.sources.front().content == solution.info.sources.front().content;
+}
+
+// Returns whether one of them is the solution.
+bool leave_out_twins(std::vector<Peer>& peers, const Task& task, const Solution& solution) {
+  std::size_t twins = 0;
+  for (const PeerFile& file : peer_files(task)) {
+    if (is_copy_of(solution, file.file))
+      twins += std::erase_if(peers, [&](const Peer& peer) { return peer.name == file.name; });
+  }
+  return twins > 0;
 }
 
 }  // namespace
@@ -152,8 +168,12 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
   std::optional<TaskCode> code;
   RemoteRoles roles(options.timeout_seconds);
   RoleProcesses processes;
+  const bool is_installed_solution = options.trusted && is_installed(task);
+  const bool is_the_baseline = is_installed_solution && is_copy_of(solution, task.folder / "baseline.py");
   if (reference) {
     python = plan_roles(*reference, task, for_task, forks, shared_kind);
+    python->runs_baseline = !is_the_baseline && !options.rehearses;
+    if (options.rehearses) python->check.reset();
   } else if (trusted_ || is_installed(task)) {
     code = build_examiner_code(task, for_task);
   } else {
@@ -161,7 +181,7 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
     processes = roles.wait();
   }
   std::optional<Program> program;
-  const bool is_own = is_self_test || (options.trusted && is_installed(task));
+  const bool is_own = is_self_test || is_installed_solution;
   Spares* spares = native || is_own ? nullptr : workbench.spares();
   try {
     if (in_child) {
@@ -199,6 +219,8 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
   if (code && !code->baseline) heading_.baseline = "none";
   for (const Peer& peer : peers_)
     heading_.baseline += (&peer == peers_.data() ? "; or, where one is faster, a peer: " : ", ") + peer.name;
+  const bool is_a_peer = is_installed_solution && leave_out_twins(peers_, task, solution);
+  bench_.solution_is_a_baseline = is_a_peer || is_the_baseline;
   if (child) {
     name_timer_of(*child);
     runner_ = std::move(child);

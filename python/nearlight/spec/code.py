@@ -9,11 +9,13 @@ from nearlight.spec.family import Family
 
 _REGIMES = "small large tiny huge shifted negative zeros sorted reversed equal hot lowest highest"
 
-# A CPU runs only the small cases, which take less time than the compiler.
+# A CPU runs only the small cases, which take less time than the compiler. Where the compiler fails, the
+# formula is still a solution.
 _COMPILED = """
 
 if torch.cuda.is_initialized():
     run = torch.compile(run, dynamic=False)
+    torch._dynamo.config.suppress_errors = True
 """
 
 # Unlike a matrix product, a convolution on a GPU rounds its float32 operands unless it is told not to.

@@ -78,6 +78,15 @@ struct Lanes {
 
   template <typename V>
   [[nodiscard]] __device__ V total(V value) const {
+    // A whole warp needs no loop, and no check of who is there.
+    if (size == kLanes) {
+#pragma unroll
+      for (int step = 1; step < kLanes; step *= 2) {
+        const auto swapped = [&](unsigned word) { return __shfl_xor_sync(kAllLanes, word, step); };
+        value = joined(value, same_bits<V>(map(swapped, same_bits<WordsOf<V>>(value))));
+      }
+      return value;
+    }
     for (int step = 1; step < size; step *= 2) value = joined(value, from(value, lane ^ step));
     return value;
   }
