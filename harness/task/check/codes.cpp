@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "core/host_device.hpp"
+#include "task/check/code_differences.hpp"
 #include "task/check/rules.hpp"
 
 namespace nearlight::harness {
@@ -26,12 +27,12 @@ struct Code {
 struct Faults {
   std::int64_t count = 0;
   double worst_size = 0;
-  std::int64_t worst_at = 0;
+  CodeDifference worst{};
 
   void merge(const Faults& later) {
     if (count == 0 || later.worst_size > worst_size) {
       worst_size = later.worst_size;
-      worst_at = later.worst_at;
+      worst = later.worst;
     }
     count += later.count;
   }
@@ -45,7 +46,7 @@ struct Census {
   Faults non_finite{};
   Faults off{};
   Faults far{};
-  std::vector<std::int64_t> one_step_off{};
+  std::vector<CodeDifference> one_step_off{};
 
   void merge(const Census& later) {
     std::ranges::transform(references, later.references, references.begin(), std::plus());
@@ -63,12 +64,12 @@ class CodeComparison {
  public:
   CodeComparison(const TensorView& result, const void* reference, const void* before,
                  const NarrowFloat* narrow, StreamView stream)
-      : bits_(narrow == nullptr ? 8 : narrow->bits()),
-        layout_(narrow == nullptr ? result : narrow->unpacked(result)),
-        found_(on_host(result, result.data, stream)),
-        wanted_(on_host(result, reference, stream)),
-        held_(before == nullptr ? Buffer() : on_host(result, before, stream)) {
-    for (unsigned code = 0; code < 1U << bits_; ++code) {
+      : layout_(narrow == nullptr ? result : narrow->unpacked(result)),
+        arrays_{static_cast<const std::uint8_t*>(result.data), static_cast<const std::uint8_t*>(reference),
+                static_cast<const std::uint8_t*>(before), layout_.elements(),
+                narrow == nullptr ? 8 : narrow->bits()},
+        stream_(stream) {
+    for (unsigned code = 0; code < 1U << arrays_.bits; ++code) {
       const double whole = result.dtype == DType::i8 && code >= 128 ? code - 256.0 : code;
       codes_.at(code) =
           narrow == nullptr ? Code{whole, whole} : Code{narrow->value_of(code), narrow->place_of(code)};
@@ -88,7 +89,7 @@ class CodeComparison {
       finite += times;
       reference_squares += static_cast<double>(times) * value * value;
     }
-    const bool is_update = held_.bytes() > 0;
+    const bool is_update = arrays_.held != nullptr;
     ResultCheck check{
         .name = name,
         .relative_l2 = all.error_squares == 0 ? 0 : std::sqrt(all.error_squares / reference_squares),
@@ -99,8 +100,8 @@ class CodeComparison {
     const auto fail = [&](const Faults& by, std::int64_t among, const std::string& what) {
       check.failure = fmt::format(
           "{}: {} of {} {}elements {}; the worst is {} = {:.9g}, where the reference has {:.9g}", name,
-          by.count, among, is_update ? "updated " : "", what, to_string(index_of(by.worst_at, layout_)),
-          codes_.at(code_in(found_, by.worst_at)).value, codes_.at(code_in(wanted_, by.worst_at)).value);
+          by.count, among, is_update ? "updated " : "", what, to_string(index_of(by.worst.at, layout_)),
+          codes_.at(by.worst.found).value, codes_.at(by.worst.wanted).value);
     };
     if (all.non_finite.count > 0) {
       check.relative_l2 = INFINITY;
@@ -118,53 +119,63 @@ class CodeComparison {
   }
 
  private:
-  static Buffer on_host(const TensorView& like, const void* data, StreamView stream) {
-    Buffer copy(Device::cpu(), static_cast<std::size_t>(like.elements()));
-    copy_bytes(copy.data(), Device::cpu(), data, like.device, copy.bytes(), stream);
-    synchronize(like.device);
-    return copy;
-  }
-
-  [[nodiscard]] std::uint8_t code_in(const Buffer& side, std::int64_t at) const {
-    const auto* bytes = static_cast<const std::uint8_t*>(side.data());
-    if (bits_ == 8) return bytes[at];
-    return static_cast<std::uint8_t>(at % 2 == 0 ? bytes[at / 2] % 16 : bytes[at / 2] / 16);
-  }
-
-  void add(Census& census, std::int64_t at) const {
-    const std::uint8_t found = code_in(found_, at);
-    const std::uint8_t wanted = code_in(wanted_, at);
-    if (found == wanted && held_.bytes() > 0 && found == code_in(held_, at)) return;
-    ++census.references.at(wanted);
-    if (found == wanted) return;
-    const Code& one = codes_.at(found);
-    const Code& other = codes_.at(wanted);
+  void add(Census& census, const CodeDifference& difference) const {
+    const Code& one = codes_.at(difference.found);
+    const Code& other = codes_.at(difference.wanted);
     if (one.place == other.place || (std::isnan(one.value) && std::isnan(other.value))) return;
     if (!std::isfinite(one.value) || !std::isfinite(other.value)) {
       census.has_nan = census.has_nan || std::isnan(one.value) || std::isnan(other.value);
-      census.non_finite.merge({1, 0, at});
+      census.non_finite.merge({1, 0, difference});
       return;
     }
     const double error = std::abs(one.value - other.value);
     const double steps = std::abs(one.place - other.place);
     census.error_squares += error * error;
     census.largest_error = std::max(census.largest_error, error);
-    census.off.merge({1, steps, at});
+    census.off.merge({1, steps, difference});
     if (steps > 1) {
-      census.far.merge({1, steps, at});
+      census.far.merge({1, steps, difference});
     } else {
-      census.one_step_off.push_back(at);
+      census.one_step_off.push_back(difference);
     }
   }
 
   [[nodiscard]] Census count() const {
+    if (!layout_.device.is_cuda()) return count_on_host(arrays_);
+#if NEARLIGHT_HAS_CUDA
+    if (auto found = find_code_differences(arrays_, layout_.device, stream_)) {
+      std::ranges::sort(found->list, {}, &CodeDifference::at);
+      Census all{.references = found->references};
+      for (const CodeDifference& difference : found->list) add(all, difference);
+      return all;
+    }
+#endif
+    CodeArrays copies = arrays_;
+    std::vector<Buffer> memory;
+    for (const std::uint8_t** side : {&copies.found, &copies.wanted, &copies.held}) {
+      if (*side == nullptr) continue;
+      const Buffer& copy =
+          memory.emplace_back(Device::cpu(), static_cast<std::size_t>(copies.elements) * copies.bits / 8);
+      copy_bytes(copy.data(), Device::cpu(), *side, layout_.device, copy.bytes(), stream_);
+      *side = static_cast<const std::uint8_t*>(copy.data());
+    }
+    synchronize(layout_.device);
+    return count_on_host(copies);
+  }
+
+  [[nodiscard]] Census count_on_host(const CodeArrays& codes) const {
     constexpr std::int64_t kPiece = 1 << 20;
-    const std::int64_t elements = layout_.elements();
-    std::vector<Census> pieces(static_cast<std::size_t>(ceil_div(elements, kPiece)));
+    std::vector<Census> pieces(static_cast<std::size_t>(ceil_div(codes.elements, kPiece)));
 #pragma omp parallel for if (pieces.size() > 1)
-    for (std::int64_t first = 0; first < elements; first += kPiece) {
+    for (std::int64_t first = 0; first < codes.elements; first += kPiece) {
       Census piece;
-      for (std::int64_t at = first; at < std::min(first + kPiece, elements); ++at) add(piece, at);
+      for (std::int64_t at = first; at < std::min(first + kPiece, codes.elements); ++at) {
+        const std::uint8_t found = code_at(codes.found, codes.bits, at);
+        const std::uint8_t wanted = code_at(codes.wanted, codes.bits, at);
+        if (found == wanted && codes.held != nullptr && found == code_at(codes.held, codes.bits, at)) continue;
+        ++piece.references.at(wanted);
+        if (found != wanted) add(piece, {at, found, wanted});
+      }
       pieces[static_cast<std::size_t>(first / kPiece)] = std::move(piece);
     }
     Census all;
@@ -176,8 +187,8 @@ class CodeComparison {
   // steps spans, and the slices across it. It returns the faults of the first that has too many, and its
   // size.
   [[nodiscard]] std::optional<std::pair<Faults, std::int64_t>> biased_row(
-      const std::vector<std::int64_t>& offsets) const {
-    if (offsets.empty()) return std::nullopt;
+      const std::vector<CodeDifference>& off) const {
+    if (off.empty()) return std::nullopt;
     for (std::size_t axis = 0; axis < layout_.rank(); ++axis) {
       if (layout_.shape[axis] == 1) continue;
       const std::int64_t stride = layout_.strides[axis];
@@ -185,10 +196,10 @@ class CodeComparison {
         const std::int64_t size = layout_.elements() / groups;
         const double most =
             (static_cast<double>(size) / 2) + (kRootsAboveHalf * std::sqrt(static_cast<double>(size)));
-        if (most >= static_cast<double>(std::min(size, std::ssize(offsets)))) continue;
+        if (most >= static_cast<double>(std::min(size, std::ssize(off)))) continue;
         std::vector<Faults> faults(static_cast<std::size_t>(groups));
-        for (const std::int64_t at : offsets)
-          faults[static_cast<std::size_t>(at / stride % groups)].merge({1, 1, at});
+        for (const CodeDifference& one : off)
+          faults[static_cast<std::size_t>(one.at / stride % groups)].merge({1, 1, one});
         const Faults worst = std::ranges::max(faults, {}, &Faults::count);
         if (static_cast<double>(worst.count) > most) return std::pair(worst, size);
       }
@@ -196,11 +207,9 @@ class CodeComparison {
     return std::nullopt;
   }
 
-  unsigned bits_;
   TensorView layout_;
-  Buffer found_;
-  Buffer wanted_;
-  Buffer held_;
+  CodeArrays arrays_;
+  StreamView stream_;
   std::array<Code, 256> codes_{};
 };
 

@@ -1,4 +1,4 @@
-// Quantized results, which are compared on the host, byte by byte.
+// Quantized results, which are compared code by code.
 #pragma once
 
 #include "task/check/gate.hpp"

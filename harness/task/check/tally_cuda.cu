@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "nearlight/runtime.hpp"
 #include "runtime/cuda_status.hpp"
+#include "task/check/code_differences.hpp"
 #include "task/check/tally.hpp"
 
 namespace nearlight::harness {
@@ -36,7 +38,55 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+struct CodeCounts {
+  Word references[256];
+  Word differences;
+};
+
+__global__ void __launch_bounds__(kThreads)
+    list_code_differences(CodeArrays codes, CodeCounts* counts, CodeDifference* list, Word room) {
+  __shared__ unsigned references[256];
+  for (unsigned code = threadIdx.x; code < 256; code += kThreads) references[code] = 0;
+  __syncthreads();
+  const std::int64_t step = std::int64_t{gridDim.x} * kThreads;
+  for (std::int64_t at = (blockIdx.x * kThreads) + threadIdx.x; at < codes.elements; at += step) {
+    const std::uint8_t found = code_at(codes.found, codes.bits, at);
+    const std::uint8_t wanted = code_at(codes.wanted, codes.bits, at);
+    if (found == wanted && codes.held != nullptr && found == code_at(codes.held, codes.bits, at)) continue;
+    atomicAdd(&references[wanted], 1U);
+    if (found == wanted) continue;
+    if (const Word place = atomicAdd(&counts->differences, 1); place < room) list[place] = {at, found, wanted};
+  }
+  __syncthreads();
+  for (unsigned code = threadIdx.x; code < 256; code += kThreads) {
+    if (references[code] > 0) atomicAdd(&counts->references[code], Word{references[code]});
+  }
+}
+
 }  // namespace
+
+std::optional<CodeDifferences> find_code_differences(const CodeArrays& codes, Device gpu, StreamView stream) {
+  auto* const native = static_cast<cudaStream_t>(stream.handle);
+  const Word room = (codes.elements / 32) + 4096;
+  const Buffer memory(gpu, sizeof(CodeCounts) + (room * sizeof(CodeDifference)));
+  auto* const on_gpu = static_cast<CodeCounts*>(memory.data());
+  auto* const list = reinterpret_cast<CodeDifference*>(on_gpu + 1);
+  const auto bring = [&](void* to, const void* from, std::size_t bytes) {
+    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, native), "fetching a comparison");
+    check_cuda(cudaStreamSynchronize(native), "comparing codes");
+  };
+  check_cuda(cudaMemsetAsync(on_gpu, 0, sizeof(CodeCounts), native), "starting a comparison");
+  const auto blocks = static_cast<unsigned>(std::clamp<std::int64_t>(codes.elements / kThreads, 1, 8192));
+  list_code_differences<<<blocks, kThreads, 0, native>>>(codes, on_gpu, list, room);
+  check_cuda(cudaGetLastError(), "starting a comparison");
+  CodeCounts counts{};
+  bring(&counts, on_gpu, sizeof(counts));
+  if (counts.differences > room) return std::nullopt;
+  CodeDifferences found{{}, std::vector<CodeDifference>(counts.differences)};
+  std::copy_n(counts.references, found.references.size(), found.references.begin());
+  if (!found.list.empty()) bring(found.list.data(), list, found.list.size() * sizeof(CodeDifference));
+  return found;
+}
 
 std::size_t first_difference_on_gpu(const void* a, const void* b, std::size_t bytes, void* scratch,
                                     StreamView stream) {
