@@ -296,6 +296,12 @@ def _complaint(error: BaseException, root: str) -> Message:
     return {"error": f"{os.path.basename(place.filename)}:{place.lineno}: {type(error).__name__}: {cause}"}
 
 
+def _declines(error: BaseException) -> bool:
+    """Also torch.compile does, with a fault of its own that no lack of memory explains."""
+    cause = getattr(error, "inner_exception", None)
+    return isinstance(error, NotImplementedError) or isinstance(cause, AssertionError | TypeError)
+
+
 def _is_from_triton(error: BaseException) -> bool:
     modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
     return any(str(name).partition(".")[0] == "triton" for name in [*modules, getattr(error, "name", None)])
@@ -315,7 +321,7 @@ def _answer_judge(setup: Message, setup_text: str) -> int:
             request = json.loads(request_text)
             message = getattr(callee, request["do"])(request)
         except BaseException as error:
-            message = _complaint(error, setup["root"]) | {"declined": isinstance(error, NotImplementedError)}
+            message = _complaint(error, setup["root"]) | {"declined": _declines(error)}
             if "gpu" not in setup and _is_from_triton(error):
                 message["error"] += " (Triton needs a GPU; on the CPU a solution is C++ or PyTorch)"
         with contextlib.suppress(OSError, ValueError):

@@ -319,9 +319,9 @@ def test_the_suite_shows_each_tasks_fastest_run_and_leads_to_it(tmp_path, measur
     installation.save(best, run_at(whole, 0.3), seal(throttled), run_at(whole, 1.1, task="past"))
     installation.save(run_at(whole, 0.01, task="far"))
     installation.show_suite(page)
-    assert figures_in(page, "moves") == [("far", "1.0%"), ("copy", "60.0%")]
+    assert figures_in(page, "moves") == [("far", "2.0%"), ("copy", "60.0%")]  # 2% is its baseline's
     assert figures_in(page, "sums") == [("past", "110.0%")]
-    assert figures_in(page, "furthest-from-the-bound") == [("far", "1.0%")]
+    assert figures_in(page, "furthest-from-the-bound") == [("far", "2.0%")]
     assert reasons_in(page, "moves") + reasons_in(page, "sums") == ["No record: new", "No record: add"]
     assert page.locator(".tile p").all_inner_texts() == ["3 of 5 tasks", "60.0%", "1 of 3"]
     assert page.locator("#task-copy td").nth(2).inner_text().split() == ["40.0%", "N=4096"]
@@ -329,7 +329,7 @@ def test_the_suite_shows_each_tasks_fastest_run_and_leads_to_it(tmp_path, measur
     assert "slower than the baseline" in page.inner_text("#task-far")
     assert "slower than the baseline" not in page.inner_text("#task-copy")
     filled = "marks => marks.map(mark => mark.offsetHeight / mark.parentNode.offsetHeight)"
-    assert page.eval_on_selector_all(".columns i", filled) == pytest.approx([0.01, 0.6, 1], abs=0.03)
+    assert page.eval_on_selector_all(".columns i", filled) == pytest.approx([0.02, 0.6, 1], abs=0.03)
 
     page.locator(".columns a").nth(1).click()
     page.click("tr:target a:text-is('best')")

@@ -26,34 +26,41 @@ bool credits_the_same_work(const CaseRow& row, const harness::Case& spec) {
          row.flops.value_or(0) == static_cast<double>(spec.flops);
 }
 
-std::optional<Nearness> nearness_of(const Opened& opened, const harness::Task& task) {
+std::optional<Nearness> nearness_of(const Opened& opened, const harness::Task& task, bool of_baseline) {
   std::vector<Estimate> shares;
-  std::vector<Estimate> over_baseline;
-  Nearness found;
+  std::vector<Estimate> times;
+  Nearness found{.of_baseline = of_baseline};
   for (std::size_t index = 0; index < task.cases.size(); ++index) {
     if (!task.cases[index].timed) continue;
     const CaseRow& row = opened.cases[index];
     if (!row.time || !row.bound) return std::nullopt;
-    const double share = *row.bound / row.time->value;
+    const double time = of_baseline ? row.baseline.value_or(0) : row.time->value;
+    const double share = *row.bound / time;
     if (!std::isnormal(share)) return std::nullopt;
     if (shares.empty() || share < found.least_share) {
       found.least_share = share;
       found.furthest_case = row.label;
     }
     shares.push_back({share});
-    if (row.baseline) over_baseline.push_back({row.time->value / *row.baseline});
+    times.push_back({time});
   }
   if (shares.empty()) return std::nullopt;
   if (shares.size() == 1) found.furthest_case.clear();
   found.share = geometric_mean_of(shares).value;
-  found.trails_baseline =
-      over_baseline.size() == shares.size() && geometric_mean_of(over_baseline).value > 1 + kDefaultThreshold;
+  found.time = geometric_mean_of(times).value;
   return found;
+}
+
+// A baseline that has passed the gate is a known solution too.
+std::optional<Nearness> best_nearness_of(const Opened& opened, const harness::Task& task) {
+  const auto own = nearness_of(opened, task, false);
+  const auto baseline = nearness_of(opened, task, true);
+  return own && baseline && own->time > (1 + kDefaultThreshold) * baseline->time ? baseline : own;
 }
 
 // Between equals the one that came first stays, which within a group is the ranking's order.
 bool is_better_standing(const Standing& a, const Standing& b) {
-  if (a.nearness && b.nearness) return a.run->latency->value < b.run->latency->value;
+  if (a.nearness && b.nearness) return a.nearness->time < b.nearness->time;
   if (a.nearness || b.nearness) return a.nearness.has_value();
   return std::tie(a.shortfall, a.run->date) > std::tie(b.shortfall, b.run->date);
 }
@@ -104,7 +111,7 @@ void Standings::consider(const Opened& opened, const Run& run, const Group& grou
   if (const auto shortfall = shortfall_of(opened, task, fast)) {
     standing.shortfall = *shortfall;
   } else {
-    standing.nearness = nearness_of(opened, task);
+    standing.nearness = best_nearness_of(opened, task);
   }
   const auto [kept, is_new] = by_device_[device_of(opened)].try_emplace(title_in_mode(task, fast), standing);
   if (!is_new && is_better_standing(standing, kept->second)) kept->second = standing;

@@ -87,7 +87,7 @@ Html suite_row(const SuiteEntry& entry, bool is_anchor) {
   const Run& run = *entry.standing->run;
   std::string doubts = run.is_disturbed ? " · disturbed" : "";
   if (!run.reproducible) doubts += std::string(" · ") + run.evidence();
-  if (nearness.trails_baseline) doubts += " · slower than the baseline";
+  if (nearness.of_baseline) doubts += " · slower than the baseline, whose figure this is";
   const Html furthest =
       nearness.furthest_case.empty()
           ? html(R"(<span class="quiet">the only one</span>)", {})
@@ -209,7 +209,7 @@ Html suite_overview(const SuiteDevice& device, const Families& families) {
 Html suite_page(const SuiteDevice& device, const std::vector<SuiteDevice>& devices) {
   Families families;
   for (const SuiteEntry& entry : device.accurate) families[entry.task->family].push_back(entry);
-  Html body = html(R"(<header><h1>The suite</h1><p class="lead">How near each task's fastest recorded solution
+  Html body = html(R"(<header><h1>The suite</h1><p class="lead">How near each task's fastest recorded solution or peer
 comes to its bound: the least time that the device's bandwidth and arithmetic allow.</p>{}</header>
 {})",
                    {device_chips(device, devices), suite_overview(device, families)});
