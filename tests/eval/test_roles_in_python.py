@@ -155,6 +155,29 @@ def test_the_baseline_is_the_fastest_peer_that_passes(tmp_path, device):
     assert "the fastest baseline is the peer quick" in json.dumps(json.loads(record.read_text())["results"])
 
 
+def test_a_hopeless_baseline_stops_early_and_a_peer_must_compile(tmp_path):
+    calls = tmp_path / "calls"
+    counted = returning(f"(open({str(calls)!r}, 'a').write('.'), time.sleep(0.03), x * 2)[2]")
+    lenient = """
+def fail(graph, inputs):
+    raise TypeError("no code")
+
+run = torch.compile(run, backend=fail)
+torch._dynamo.config.suppress_errors = True
+"""
+    task = write(
+        tmp_path / "task",
+        task_toml=HEAD + X + output() + NORM + SMALL.replace(", timed = false", ""),
+        reference_py=returning("x * 2"),
+        baseline_py="import time\n" + counted,
+    )
+    (task / "peer_quick.py").write_text(returning("x * 2"))
+    (task / "peer_compile.py").write_text(returning("x * 2") + lenient)
+    (case,) = evaluate(task, "--effort=standard", device="cpu").cases
+    assert case["message"].startswith("the fastest baseline is the peer quick; the peer compile gets no time")
+    assert calls.read_text() == ".."
+
+
 def test_a_peer_may_be_native_and_on_request(tmp_path):
     task = copy_task(tmp_path / "task", "{ KIND = 0 }")
     (task / "peer_plain.cpp").write_text(COPY)
