@@ -4,8 +4,10 @@ A region runs from `<!-- records: KIND WORDS -->` to `<!-- end -->`:
 
     cases TASK       a row for each timed case of one task
     tasks PATTERN..  a row for each task whose name matches a pattern, and none that starts with !
+    summary PATTERN..  how many of those beat their peers, and their median shares of the bound
     chart TASK       a picture of one task's cases, kept as docs/TASK.svg
 
+The pattern @kit matches the tasks in Python that have a kernel of the kit's, and @peer those that a peer solves.
 With `fast` as the last of its words, a region takes the runs of `--precision fast`, and else never.
 """
 
@@ -18,12 +20,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from html import escape
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import fmean, geometric_mean, median
 from typing import Any
 
 REGION = re.compile(r"(<!-- records: (\w+) ([^>]*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 FAST = " (fast)"  # ends the title of a run in that mode
 PEERS = "; or, where one is faster, a peer: "  # in a record's baseline
+CLEAR_SPEEDUP = 1.2
 CHART_STYLE = """
 text { font: 12px system-ui, -apple-system, "Segoe UI", Roboto, sans-serif; fill: #5c6675 }
 .strong { font-weight: 600; fill: #161b24 } .title { font-size: 15px }
@@ -37,7 +40,10 @@ text { font: 12px system-ui, -apple-system, "Segoe UI", Roboto, sans-serif; fill
 
 
 def baseline_of(case: Any) -> str:
-    peer = re.match(r"the fastest baseline is the peer ([^;]+)", case.get("message", ""))
+    message = case.get("message", "")
+    if message.startswith("the fastest baseline is the solution itself"):
+        return "itself"
+    peer = re.match(r"the fastest baseline is the peer ([^;]+)", message)
     return f"`{peer[1]}`" if peer else "own"
 
 
@@ -75,6 +81,12 @@ class Run:
         if not all("baseline_ns" in case for case in self.cases):
             return None
         return geometric_mean([float(case["baseline_ns"] / case["time_ns"]) for case in self.cases])
+
+    @property
+    def shares(self) -> list[float]:
+        """Of the bound, the largest case's first."""
+        cases = sorted(self.cases, key=lambda case: -case.get("bound_ns", 0))
+        return [share for case in cases if (share := over_time(case, "bound_ns"))]
 
     @property
     def has_peers(self) -> bool:
@@ -167,7 +179,7 @@ def case_table(run: Run) -> str:
 def task_table(runs: list[Run]) -> str:
     rows = []
     for run in runs:
-        shares = [share for case in run.cases if (share := over_time(case, "bound_ns"))]
+        shares = run.shares
         rows.append(
             [
                 f"[`{run.task}`{FAST * run.fast}](../{run.path.as_posix()})",
@@ -175,13 +187,31 @@ def task_table(runs: list[Run]) -> str:
                 micro(run.figure("latency")),
                 f"{geometric_mean(shares):.0%}" if shares else "",
                 cell(min(shares, default=None), "{:.0%}"),
+                f"{shares[0]:.0%}" if shares else "",
                 cell(run.speedup, "{:.2f}×"),
                 run.fastest_baselines,
                 cell(run.figure("sol_score"), "{:.3f}"),
             ]
         )
-    header = ["Task", "Timed cases", "µs", "Of bound", "Worst case", "Speed-up", "Over", "SOL score"]
+    header = ["Task", "Timed cases", "µs", "Of bound", "Worst case", "Largest case", "Speed-up", "Over", "SOL score"]
     return table(header, rows)
+
+
+def summary(runs: list[Run]) -> str:
+    ahead = [run for run in runs if (run.speedup or 0) >= CLEAR_SPEEDUP]
+    groups = {"With a record": runs, f"At least {CLEAR_SPEEDUP}× as fast as the best peer": ahead}
+    rows = [
+        [
+            name,
+            str(len(group)),
+            f"{median(run.speedup or 0 for run in group):.2f}×",
+            f"{median(run.shares[0] for run in group):.0%}",
+            f"{median(geometric_mean(run.shares) for run in group):.0%}",
+        ]
+        for name, group in groups.items()
+        if group
+    ]
+    return table(["Medians", "Tasks", "Speed-up", "Of bound, largest case", "Of bound, all cases"], rows)
 
 
 def chart(run: Run) -> str:
@@ -232,20 +262,29 @@ def chart(run: Run) -> str:
     )
 
 
-def is_chosen(task: str, patterns: list[str]) -> bool:
-    matching = [pattern for pattern in patterns if fnmatch(task, pattern.removeprefix("!"))]
+def kinds_of_tasks(root: Path) -> dict[str, str]:
+    code = "".join(file.read_text("utf-8") for file in root.glob("tasks/*/*.py"))
+    functions = re.findall(r"^@task\(.*?^def (\w+)", code, re.DOTALL | re.MULTILINE)
+    solutions = root.glob("tasks/*/solutions/*")
+    return {name.replace("_", "-"): "@peer" for name in functions} | {
+        file.stem: "@kit" if file.suffix == ".cu" else "" for file in solutions
+    }
+
+
+def is_chosen(task: str, kind: str | None, patterns: list[str]) -> bool:
+    matching = [one for one in patterns if (bare := one.removeprefix("!")) == kind or fnmatch(task, bare)]
     return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
 
 
 def generate(root: Path) -> dict[Path, str]:
-    runs = current_runs(root)
+    runs, kinds = current_runs(root), kinds_of_tasks(root)
     files: dict[Path, str] = {}
 
     def fill(region: re.Match[str]) -> str:
         start, kind, words, end = region.groups()
         patterns, fast = words.removesuffix(" fast").split(), words.endswith(" fast")
         chosen = [
-            run for _, run in sorted(runs.items()) if run.fast == fast and is_chosen(run.task, patterns)
+            run for _, run in sorted(runs.items()) if run.fast == fast and is_chosen(run.task, kinds.get(run.task), patterns)
         ]
         if not chosen:
             raise SystemExit(f"records/ has no timed run for '{words}'")
@@ -253,8 +292,10 @@ def generate(root: Path) -> dict[Path, str]:
             return f"{start}{case_table(chosen[0])}{end}"
         if kind == "tasks":
             return f"{start}{task_table(chosen)}\n{end}"
+        if kind == "summary":
+            return f"{start}{summary(chosen)}\n{end}"
         if kind != "chart":
-            raise SystemExit(f"'{kind}' is no kind of region; expected cases, tasks or chart")
+            raise SystemExit(f"'{kind}' is no kind of region; expected cases, tasks, summary or chart")
         picture = f"docs/{chosen[0].task}{'-fast' * fast}.svg"
         files[root / picture] = chart(chosen[0])
         return f"{start}![Each case of {chosen[0].title}, beside its baseline and bound]({picture})\n{end}"

@@ -45,6 +45,8 @@ def sources_of(root: Path, task: str) -> list[str]:
     specs = [str(file) for file in root.glob("tasks/*/*.py") if function in file.read_text("utf-8")]
     own = list(root.glob(f"tasks/*/solutions/{task}.cpp"))
     paths = [*specs, *map(str, own), *library_behind(own)]
+    for kernel in root.glob(f"tasks/*/solutions/{task}.cu"):
+        paths += [str(kernel), "tasks/kit/gpu"]
     return [*paths, "python/nearlight/spec", "python/nearlight_child/draws.py"] if specs else ["tasks"]
 
 

@@ -59,6 +59,29 @@ def test_tables_and_chart_follow_the_newest_run_that_stands(tmp_path):
     assert "no timed run for 'another'" in generate("--root", tmp_path).stderr
 
 
+def test_tasks_are_chosen_by_what_solves_them(tmp_path):
+    folder = tmp_path / "tasks/family/solutions"
+    folder.mkdir(parents=True)
+    times = {"quick-one": (10, 40), "slow-one": (80, 80), "plain-one": (5, 5)}
+    specs = (f"@task(\n)\ndef {name.replace('-', '_')}():\n" for name in times)
+    (folder.parent / "tasks.py").write_text("".join(specs))
+    for name, microseconds in times.items():
+        document = invented(name, *microseconds)
+        document["operation"]["metadata"]["title"] = f"nearlight/{name}"
+        for case, bound in zip(document["results"]["cases"], (1_000, 36_000), strict=True):
+            case.update(baseline_ns=80_000, bound_ns=bound)
+        save(seal(document), tmp_path / "records")
+        if name != "plain-one":
+            (folder / f"{name}.cu").touch()
+    page = tmp_path / "README.md"
+    page.write_text("".join(f"<!-- records: {words} -->\n<!-- end -->\n" for words in ("summary @kit", "tasks @peer")))
+    assert generate("--root", tmp_path).returncode == 0
+    summary, peers, _ = page.read_text().split("<!-- end -->")
+    assert "| With a record | 2 |" in summary
+    assert "best peer | 1 | 4.00× | 90% | 30% |" in summary
+    assert re.findall(r"`(\w+)-one`", peers) == ["plain"]
+
+
 def test_each_mode_fills_its_own_table(tmp_path):
     task = fixture()["operation"]["metadata"]["title"].split("/")[-1]
     fast = invented("quick", 10)
