@@ -193,7 +193,17 @@ def task_table(runs: list[Run]) -> str:
                 cell(run.figure("sol_score"), "{:.3f}"),
             ]
         )
-    header = ["Task", "Timed cases", "µs", "Of bound", "Worst case", "Largest case", "Speed-up", "Over", "SOL score"]
+    header = [
+        "Task",
+        "Timed cases",
+        "µs",
+        "Of bound",
+        "Worst case",
+        "Largest case",
+        "Speed-up",
+        "Over",
+        "SOL score",
+    ]
     return table(header, rows)
 
 
@@ -284,7 +294,9 @@ def generate(root: Path) -> dict[Path, str]:
         start, kind, words, end = region.groups()
         patterns, fast = words.removesuffix(" fast").split(), words.endswith(" fast")
         chosen = [
-            run for _, run in sorted(runs.items()) if run.fast == fast and is_chosen(run.task, kinds.get(run.task), patterns)
+            run
+            for _, run in sorted(runs.items())
+            if run.fast == fast and is_chosen(run.task, kinds.get(run.task), patterns)
         ]
         if not chosen:
             raise SystemExit(f"records/ has no timed run for '{words}'")

@@ -63,6 +63,7 @@ class Callee:
         self._flops: int | None = None
         self._case: Message = {}
         self._random_state = b""
+        self._is_reviewed = False
         self._shapes: list[Any] | None = None
         self._side_streams: list[torch.cuda.Stream] = []
 
@@ -140,6 +141,7 @@ class Callee:
             )
         self._case = request | {"workload": json.loads(request["workload"] or "null")}
         self._flops = None if self._is_problem else 0
+        self._is_reviewed = False
         return {}
 
     def draw(self, request: Message) -> Message:
@@ -156,7 +158,8 @@ class Callee:
                 function = inputs.in_regime(function, request["regime"])
             maker = _reseeding(function, seeds) if function else None
             self._kept = inputs.draw_for_task(self._case, maker, self._device)
-        self._random_state = inputs.random_state(self._device)
+        if not self._is_reviewed:
+            self._random_state = inputs.random_state(self._device)
         pairs = zip(self._case["drawn"], self._kept, strict=True)
         return {"tensors": [tensors.describe(spec["name"], value) for spec, value in pairs]}
 
@@ -263,7 +266,8 @@ class Callee:
         return {"tensors": described, "copied": copied}
 
     def review(self, _: Message) -> Message:
-        """What the reference did since the draw."""
+        """What the reference did since the draw. It is asked once in a case."""
+        self._is_reviewed = True
         return {"flops": self._flops, "drew": inputs.random_state(self._device) != self._random_state}
 
     def leave(self) -> None:

@@ -107,7 +107,10 @@ def _made(name: str, custom: dict[str, Any]) -> Any:
 
 def seed_from(seeds: random.Random) -> None:
     random.seed(seeds.getrandbits(64))
-    torch.manual_seed(seeds.getrandbits(63))
+    # torch.manual_seed takes a hundred times as long, for the sake of other kinds of device.
+    seed = seeds.getrandbits(63)
+    torch.default_generator.manual_seed(seed)
+    torch.cuda.manual_seed_all(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seeds.getrandbits(32))
 

@@ -44,13 +44,18 @@ def library_depthwise_gradient(x: Tensor, dy: Tensor, size: int) -> Tensor:
     return torch.ops.aten.convolution_backward(dy.movedim(3, 1), x.movedim(3, 1), weight, *options)[1][:, 0]
 
 
+def widened_depthwise_gradient(x: Tensor, dy: Tensor, size: int) -> Tensor:
+    """For some shapes cuDNN's float16 kernel errs by more than the gate allows."""
+    return library_depthwise_gradient(x.float(), dy.float(), size)
+
+
 @task(
     inputs={"x": f16("B H W C"), "dy": f16("B H W C", "weights(B * H * W)"), "size": "R"},
     outputs={"dweight": f16("C R R")},
     timed=[DEPTHWISE[0], {"B": 256, "H": 14, "W": 14, "C": 672, "R": 5}],  # and EfficientNet-B0
     small=MAPS,
     flops=DEPTHWISE_FLOPS,
-    peers=[library_depthwise_gradient],
+    peers=[widened_depthwise_gradient, library_depthwise_gradient],
 )
 def depthwise_weight_gradient(x: Tensor, dy: Tensor, size: int) -> Tensor:
     """Give the gradient of a depthwise convolution's filters.

@@ -244,7 +244,8 @@ def lora_shrink(x: Tensor, down: Tensor, adapters: Tensor) -> Tensor:
 def expand_by_all(low: Tensor, up: Tensor, adapters: Tensor, scale: float, start: int, y: Tensor) -> Tensor:
     is_own = adapters[:, None] == torch.arange(len(up), device=up.device)
     spread = (low[:, None] * is_own[..., None]).flatten(1)
-    y.narrow(1, start, up.shape[1]).addmm_(spread, up.mT.flatten(0, 1), alpha=scale)
+    # cuBLAS would round a 16-bit product before it adds it.
+    y.narrow(1, start, up.shape[1]).add_(spread.float() @ up.mT.flatten(0, 1).float(), alpha=scale)
     return y
 
 

@@ -74,7 +74,9 @@ def test_tasks_are_chosen_by_what_solves_them(tmp_path):
         if name != "plain-one":
             (folder / f"{name}.cu").touch()
     page = tmp_path / "README.md"
-    page.write_text("".join(f"<!-- records: {words} -->\n<!-- end -->\n" for words in ("summary @kit", "tasks @peer")))
+    page.write_text(
+        "".join(f"<!-- records: {words} -->\n<!-- end -->\n" for words in ("summary @kit", "tasks @peer"))
+    )
     assert generate("--root", tmp_path).returncode == 0
     summary, peers, _ = page.read_text().split("<!-- end -->")
     assert "| With a record | 2 |" in summary

@@ -191,7 +191,9 @@ def test_a_baseline_in_python_answers_to_the_gate_and_is_timed(tmp_path):
 
 
 def test_a_solution_that_is_the_baseline_is_timed_once(tmp_path):
-    done = nearlight("bench", "nonzero", "--device=cpu", "--case=2", "--no-peers", "--json", tmp_path / "run.json")
+    done = nearlight(
+        "bench", "nonzero", "--device=cpu", "--case=2", "--no-peers", "--json", tmp_path / "run.json"
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     (case,) = json.loads((tmp_path / "run.json").read_text())["cases"]
     assert (case["message"], case["speedup"]) == ("the fastest baseline is the solution itself", 1)

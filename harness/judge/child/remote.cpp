@@ -243,11 +243,17 @@ Arguments RemoteRunner::room_for_inputs(const Specs& drawn) {
   return Arguments::in(shared_[kDrawnBlock].data(), drawn, device_);
 }
 
+const Arguments& RemoteRunner::hold(const Arguments& drawn) {
+  if (drawn.block() == shared_[kDrawnBlock].data() && drawn.bytes() <= shared_[kDrawnBlock].bytes())
+    return drawn;
+  held_ = room_for_inputs(drawn.specs());
+  held_.copy(drawn, {});
+  return held_;
+}
+
 Sample RemoteRunner::call(const Arguments& drawn, const Specs& outputs, bool timed) {
-  make_room(kDrawnBlock, drawn.bytes());
+  hold(drawn);
   make_room(kResultsBlock, Arguments::block_bytes(outputs));
-  if (drawn.block() != shared_[kDrawnBlock].data())
-    Arguments::in(shared_[kDrawnBlock].data(), drawn.specs(), device_).copy(drawn, {});
   synchronize(device_);
   last_call_ = ask(object_of(
       {{"do", "call"}, {"drawn", to_wire(drawn.specs())}, {"outputs", to_wire(outputs)}, {"timed", timed}}));

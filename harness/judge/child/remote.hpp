@@ -39,6 +39,7 @@ class RemoteRunner final : public Runner {
 
   void begin_case() override;
   std::string end_case() override;
+  const Arguments& hold(const Arguments& drawn) override;
   Sample call(const Arguments& drawn, const Specs& outputs, bool timed) override;
   const Arguments& results() override;
   std::vector<std::string> inspect() override;
@@ -82,6 +83,7 @@ class RemoteRunner final : public Runner {
   Json greeting_;
   std::string log_;
   Json last_call_;
+  Arguments held_;
   Arguments results_;
   Arguments inputs_;
   std::size_t workspace_bytes_ = 0;

@@ -356,9 +356,11 @@ class CaseJudge {
   // one draw serves all its calls. Returns nothing if it is clearly slower than an earlier one.
   std::optional<Timing> time_baseline(Runner& baseline, bool is_checked) {
     baseline.begin_case();
+    const Arguments& drawn = baseline.hold(*drawn_);
     std::vector<double> all_us;
     const auto is_hopeless = [&] {
-      const bool is_warm = all_us.size() > 2 || (all_us.size() == 2 && all_us.back() > kEnoughBaselineUs / 10);
+      const bool is_warm =
+          all_us.size() > 2 || (all_us.size() == 2 && all_us.back() > kEnoughBaselineUs / 10);
       return is_warm && result_->baseline &&
              std::ranges::min(all_us) > kHopelessRatio * result_->baseline->median_us;
     };
@@ -366,7 +368,7 @@ class CaseJudge {
       std::vector<Sample> taken;
       double us = 0;
       for (int done = 0; done < most && (done < fewest || us < enough_us) && !is_hopeless(); ++done)
-        us += all_us.emplace_back(taken.emplace_back(baseline.call(*drawn_, spec_->outputs, true)).us);
+        us += all_us.emplace_back(taken.emplace_back(baseline.call(drawn, spec_->outputs, true)).us);
       return taken;
     };
     repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2);

@@ -24,6 +24,9 @@ class Runner {
   /// Gives the case's memory back, and returns what was printed meanwhile. It does not throw.
   virtual std::string end_case() = 0;
 
+  /// For many calls on one draw: the same tensors where `call` takes them quickest, until the case ends.
+  virtual const Arguments& hold(const Arguments& drawn) { return drawn; }
+
   /// Calls once, on a copy of `drawn` at a new address, with poisoned `outputs`, and waits. `drawn` must stay
   /// as it is until `inspect` has run.
   virtual Sample call(const Arguments& drawn, const Specs& outputs, bool timed) = 0;

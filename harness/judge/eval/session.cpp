@@ -199,6 +199,8 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
   } catch (const BuildFailure& failure) {
     build_failure_ = failure;
   }
+  if (options.times_peers_of(task)) peers_ = plan_peers(task, for_task, options);
+  if (options.rehearses && native && peers_.empty()) return;
 
   // Children start CUDA while this process does. They would spoil a CPU's ceilings, and other jobs' times.
   const auto make_ready = [&] { bench_ = options.rehearses ? workbench.ready() : workbench.ready_for(task); };
@@ -208,7 +210,6 @@ Session::Session(const Task& task, const Solution& solution, const SessionOption
     child = std::make_unique<RemoteRunner>(plan_, device, options.timeout_seconds);
   if (child && spares != nullptr) spares->refill();
   if (!build_failure_ && python) examiner_ = make_python_examiner(*python, device, options.timeout_seconds);
-  if (options.times_peers_of(task)) peers_ = plan_peers(task, for_task, options);
   make_ready();
   if (code) examiner_ = make_examiner(*code, bench_, processes);
 

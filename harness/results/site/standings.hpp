@@ -20,8 +20,8 @@ struct Nearness {
   double share = 0;  ///< the geometric mean of the timed cases'
   double least_share = 0;
   std::string furthest_case{};  ///< the one with the least share; empty if only one is timed
-  double time = 0;  ///< their geometric mean
-  bool of_baseline = false;  ///< which was clearly faster than the run's solution
+  double time = 0;              ///< their geometric mean
+  bool of_baseline = false;     ///< which was clearly faster than the run's solution
 };
 
 /// A task's fastest run that counts, or else the run that comes nearest to counting.

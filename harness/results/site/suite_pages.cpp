@@ -209,10 +209,11 @@ Html suite_overview(const SuiteDevice& device, const Families& families) {
 Html suite_page(const SuiteDevice& device, const std::vector<SuiteDevice>& devices) {
   Families families;
   for (const SuiteEntry& entry : device.accurate) families[entry.task->family].push_back(entry);
-  Html body = html(R"(<header><h1>The suite</h1><p class="lead">How near each task's fastest recorded solution or peer
+  Html body =
+      html(R"(<header><h1>The suite</h1><p class="lead">How near each task's fastest recorded solution or peer
 comes to its bound: the least time that the device's bandwidth and arithmetic allow.</p>{}</header>
 {})",
-                   {device_chips(device, devices), suite_overview(device, families)});
+           {device_chips(device, devices), suite_overview(device, families)});
   for (const auto& [family, entries] : families) {
     body += card(family,
                  html("{}{}", {suite_table(with_figures(entries), true), tasks_without_figures(entries)}));

@@ -172,7 +172,8 @@ class CodeComparison {
       for (std::int64_t at = first; at < std::min(first + kPiece, codes.elements); ++at) {
         const std::uint8_t found = code_at(codes.found, codes.bits, at);
         const std::uint8_t wanted = code_at(codes.wanted, codes.bits, at);
-        if (found == wanted && codes.held != nullptr && found == code_at(codes.held, codes.bits, at)) continue;
+        if (found == wanted && codes.held != nullptr && found == code_at(codes.held, codes.bits, at))
+          continue;
         ++piece.references.at(wanted);
         if (found != wanted) add(piece, {at, found, wanted});
       }

@@ -55,7 +55,8 @@ __global__ void __launch_bounds__(kThreads)
     if (found == wanted && codes.held != nullptr && found == code_at(codes.held, codes.bits, at)) continue;
     atomicAdd(&references[wanted], 1U);
     if (found == wanted) continue;
-    if (const Word place = atomicAdd(&counts->differences, 1); place < room) list[place] = {at, found, wanted};
+    if (const Word place = atomicAdd(&counts->differences, 1); place < room)
+      list[place] = {at, found, wanted};
   }
   __syncthreads();
   for (unsigned code = threadIdx.x; code < 256; code += kThreads) {

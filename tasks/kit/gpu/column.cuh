@@ -14,9 +14,9 @@ namespace detail {
 inline constexpr int kColumnStages = 3;
 inline constexpr int kMostColumnThreads = 1024;
 
-template <int Width, int Sums, typename Body>
+template <int Width, int Sums, typename Body, typename OfRow>
 __global__ void __launch_bounds__(kMostColumnThreads)
-    columns_kernel(Array<Bfloat16, 2> a, Array<Bfloat16, 2> b, float* partials, Body body) {
+    columns_kernel(Array<Bfloat16, 2> a, Array<Bfloat16, 2> b, float* partials, Body body, OfRow of_row) {
   const int threads = static_cast<int>(blockDim.x);
   const Place<Width> at{static_cast<int>(threadIdx.x) * Width, 0, static_cast<int>(a.shape[1])};
   const auto count = static_cast<int>(ceil_div(a.shape[0] - blockIdx.x, gridDim.x));
@@ -27,6 +27,8 @@ __global__ void __launch_bounds__(kMostColumnThreads)
   };
   Team team(threads);
   Pack<Floats<Width>, Sums> sums{};
+  decltype(of_row(0)) upcoming{};
+  if (count > 0) upcoming = of_row(row_of(0));
 #pragma unroll 1
   for (int next = 0; next < count + kColumnStages - 1; ++next) {
     if (next < count) {
@@ -36,9 +38,11 @@ __global__ void __launch_bounds__(kMostColumnThreads)
     ptx::end_group_of_copies();
     const int turn = next - (kColumnStages - 1);
     if (turn < 0) continue;
+    const auto given = upcoming;
+    upcoming = of_row(row_of(min(turn + 1, count - 1)));
     ptx::wait_for_groups<kColumnStages - 1>();
     const auto* const slots = reinterpret_cast<const Bfloat16*>(slots_of(turn));
-    sums = sums + body(team, row_of(turn), at, load<Width>(slots), load<Width>(slots + (threads * Width)));
+    sums = sums + body(team, given, at, load<Width>(slots), load<Width>(slots + (threads * Width)));
   }
 #pragma unroll
   for (int sum = 0; sum < Sums; ++sum)
@@ -77,9 +81,13 @@ struct AddPartials {
   }
 };
 
-template <int Width, int Sums, typename Body>
+struct RowNumber {
+  __device__ int operator()(int row) const { return row; }
+};
+
+template <int Width, int Sums, typename Body, typename OfRow>
 void sum_columns(Call& call, Array<Bfloat16, 2> a, Array<Bfloat16, 2> b, Pack<float*, Sums> results,
-                 Body body) {
+                 Body body, OfRow of_row) {
   const int columns = extent(a, 1);
   const int threads = round_up(ceil_div(columns > 0 ? columns : 1, Width), kLanes);
   require(threads <= kMostColumnThreads, "this solution takes at most 16384 columns");
@@ -87,23 +95,24 @@ void sum_columns(Call& call, Array<Bfloat16, 2> a, Array<Bfloat16, 2> b, Pack<fl
       static_cast<int>(clamped<Index>(a.shape[0], 1, multiprocessors() * (kMostColumnThreads / threads)));
   const int pitch = threads * Width;
   float* const partials = call.scratch<float>(Index{blocks} * Sums * pitch).data;
-  launch_grid(call, {blocks, threads, kColumnStages * 2 * pitch * 2}, columns_kernel<Width, Sums, Body>, a, b,
-              partials, body);
+  launch_grid(call, {blocks, threads, kColumnStages * 2 * pitch * 2},
+              columns_kernel<Width, Sums, Body, OfRow>, a, b, partials, body, of_row);
   for_blocks<AddPartials<Sums>::kThreads>(call, Sums * pitch / kLanes,
                                           AddPartials<Sums>{partials, blocks, pitch, columns, results});
 }
 
 }  // namespace detail
 
-/// `body(team, row, place, pack of a, pack of b)` returns `Sums` packs, whose sums over the rows are the
-/// results. Beyond the last column `a` and `b` are zero.
-template <int Sums, typename Body>
+/// `body(team, of_row(row), place, pack of a, pack of b)` returns `Sums` packs, whose sums over the rows are
+/// the results. Beyond the last column `a` and `b` are zero. `of_row` runs a row ahead, which hides its
+/// loads.
+template <int Sums, typename Body, typename OfRow = detail::RowNumber>
 void sum_columns(Call& call, Array<Bfloat16, 2> a, Array<Bfloat16, 2> b, Pack<float*, Sums> results,
-                 Body body) {
+                 Body body, OfRow of_row = {}) {
   if (a.shape[1] <= 8 * detail::kMostColumnThreads) {
-    detail::sum_columns<8>(call, a, b, results, body);
+    detail::sum_columns<8>(call, a, b, results, body, of_row);
   } else {
-    detail::sum_columns<16>(call, a, b, results, body);
+    detail::sum_columns<16>(call, a, b, results, body, of_row);
   }
 }
 

@@ -70,6 +70,13 @@ struct Lanes {
         lane(static_cast<int>(threadIdx.x) & (count - 1)),
         mask((kAllLanes >> (kLanes - count)) << ((threadIdx.x % kLanes) & ~(count - 1U))) {}
 
+  /// `function(lanes)`. For a whole warp the compiler can unroll it, and need not check which lanes are
+  /// there.
+  template <typename Function>
+  [[nodiscard]] __device__ auto specialized(Function function) const {
+    return size == kLanes ? function(Lanes(kLanes)) : function(*this);
+  }
+
   template <typename V>
   [[nodiscard]] __device__ V from(const V& value, int source) const {
     return same_bits<V>(map([&](unsigned word) { return __shfl_sync(mask, word, source, size); },
@@ -78,17 +85,10 @@ struct Lanes {
 
   template <typename V>
   [[nodiscard]] __device__ V total(V value) const {
-    // A whole warp needs no loop, and no check of who is there.
-    if (size == kLanes) {
-#pragma unroll
-      for (int step = 1; step < kLanes; step *= 2) {
-        const auto swapped = [&](unsigned word) { return __shfl_xor_sync(kAllLanes, word, step); };
-        value = joined(value, same_bits<V>(map(swapped, same_bits<WordsOf<V>>(value))));
-      }
+    return specialized([&](const Lanes& lanes) -> V {
+      for (int step = 1; step < lanes.size; step *= 2) value = joined(value, lanes.from(value, lane ^ step));
       return value;
-    }
-    for (int step = 1; step < size; step *= 2) value = joined(value, from(value, lane ^ step));
-    return value;
+    });
   }
 
   [[nodiscard]] __device__ float largest(float value) const { return total(Largest{value}).value; }
@@ -106,7 +106,7 @@ struct Lanes {
 
   template <typename V>
   [[nodiscard]] __device__ Prefix<V> prefix(const V& value) const {
-    return prefix(value, size, lane);
+    return specialized([&](const Lanes& lanes) { return lanes.prefix(value, lanes.size, lane); });
   }
 
   /// Orders the lanes' stores.

@@ -1,7 +1,8 @@
-// A row is one half of a head, with its twin.
+// A few lanes hold a head, each the same channels of both its halves.
 #include "kit/gpu/map.cuh"
+#include "kit/gpu/place.cuh"
 #include "kit/gpu/rotary.cuh"
-#include "kit/gpu/row.cuh"
+#include "kit/gpu/team.cuh"
 
 using namespace nearlight::kit;
 
@@ -21,28 +22,21 @@ void solve(Call& call) {
   const int keys = extent(k, 1);
   const int half = extent(q, 2) / 2;
   const float share = 0.5F / static_cast<float>(half);
-  const Divisor heads(queries + keys);
-  for_rows<8>(call, q.shape[0] * (queries + keys), half, 4, [=] __device__(Row<8> & row) {
-    const int token = heads.quotient(row.index);
-    const int head = heads.remainder(row.index);
-    const bool is_query = head < queries;
-    const Index start =
-        Index{is_query ? (token * queries) + head : (token * keys) + head - queries} * 2 * half;
-    const Bfloat16* const from = (is_query ? q.data : k.data) + start;
-    const float* const angles = &table(positions[token], 0);
-    const auto first = row.keep(from);
-    const auto second = row.keep(from + half);
-    const float squares = row.reduce([&](auto at) {
-      const Pack<Floats<8>, 2> both{{first(at), second(at)}};
-      return sum_of(sum_of(both * both));
-    });
+  const int team = power_of_two_from(nearlight::ceil_div(half, 8));
+  require(team <= kLanes, "this solution takes heads of at most 512 channels");
+  for_packs<1>(call, {q.shape[0], queries + keys, team}, [=] __device__(Spot<1> own) {
+    const int token = own.outer;
+    const bool is_query = own.middle < queries;
+    const Index head = is_query ? (token * queries) + own.middle : (token * keys) + own.middle - queries;
+    const Place<8> at{own.column * 8, 0, half};
+    const int position = positions[token];
+    const auto x = load_twins(at, (is_query ? q.data : k.data) + (head * 2 * half), half);
+    const float squares = Lanes(team).total(sum_of((x.first * x.first) + (x.second * x.second)));
     const float scale = rsqrtf((squares * share) + eps);
-    row.each([&](auto at) {
-      const auto turn = load_twins(at, angles, half);
-      const auto weight = load_twins(at, is_query ? q_weight : k_weight, half);
-      store_turned(at, (is_query ? new_q : new_k) + start, half,
-                   {first(at) * scale * weight.first, second(at) * scale * weight.second}, turn);
-    });
+    const auto weight = load_twins(at, is_query ? q_weight : k_weight, half);
+    store_turned(at, (is_query ? new_q : new_k) + (head * 2 * half), half,
+                 {x.first * scale * weight.first, x.second * scale * weight.second},
+                 load_twins(at, &table(position, 0), half));
   });
 }
 
