@@ -7,7 +7,7 @@ A region runs from `<!-- records: KIND WORDS -->` to `<!-- end -->`:
     summary PATTERN..  how many of those beat their peers, and their median shares of the bound
     chart TASK       a picture of one task's cases, kept as docs/TASK.svg
 
-The pattern @kit matches the tasks in Python that have a kernel of the kit's, and @peer those that a peer solves.
+The pattern @kit matches the tasks that have a kernel of the kit's, and @peer those that a peer solves.
 With `fast` as the last of its words, a region takes the runs of `--precision fast`, and else never.
 """
 
