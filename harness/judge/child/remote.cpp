@@ -243,12 +243,12 @@ Arguments RemoteRunner::room_for_inputs(const Specs& drawn) {
   return Arguments::in(shared_[kDrawnBlock].data(), drawn, device_);
 }
 
-const Arguments& RemoteRunner::hold(const Arguments& drawn) {
+const Arguments* RemoteRunner::hold(const Arguments& drawn) {
   if (drawn.block() == shared_[kDrawnBlock].data() && drawn.bytes() <= shared_[kDrawnBlock].bytes())
-    return drawn;
+    return &drawn;
   held_ = room_for_inputs(drawn.specs());
   held_.copy(drawn, {});
-  return held_;
+  return &held_;
 }
 
 Sample RemoteRunner::call(const Arguments& drawn, const Specs& outputs, bool timed) {

@@ -39,7 +39,7 @@ class RemoteRunner final : public Runner {
 
   void begin_case() override;
   std::string end_case() override;
-  const Arguments& hold(const Arguments& drawn) override;
+  const Arguments* hold(const Arguments& drawn) override;
   Sample call(const Arguments& drawn, const Specs& outputs, bool timed) override;
   const Arguments& results() override;
   std::vector<std::string> inspect() override;

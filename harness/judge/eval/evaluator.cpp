@@ -356,7 +356,7 @@ class CaseJudge {
   // one draw serves all its calls. Returns nothing if it is clearly slower than an earlier one.
   std::optional<Timing> time_baseline(Runner& baseline, bool is_checked) {
     baseline.begin_case();
-    const Arguments& drawn = baseline.hold(*drawn_);
+    const Arguments& drawn = *baseline.hold(*drawn_);
     std::vector<double> all_us;
     const auto is_hopeless = [&] {
       const bool is_warm =

@@ -25,7 +25,7 @@ class Runner {
   virtual std::string end_case() = 0;
 
   /// For many calls on one draw: the same tensors where `call` takes them quickest, until the case ends.
-  virtual const Arguments& hold(const Arguments& drawn) { return drawn; }
+  virtual const Arguments* hold(const Arguments& drawn) { return &drawn; }
 
   /// Calls once, on a copy of `drawn` at a new address, with poisoned `outputs`, and waits. `drawn` must stay
   /// as it is until `inspect` has run.
