@@ -11,7 +11,7 @@ add_subdirectory(src)
 add_subdirectory(harness)
 add_subdirectory(tasks)
 add_subdirectory(cli)
-if(NOT NEARLIGHT_MAIN_JOB_ONLY)
+if(NOT NEARLIGHT_MAIN_JOB_ONLY AND NOT SKBUILD)
   add_subdirectory(benchmarks)
 endif()
 
