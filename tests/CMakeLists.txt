@@ -13,7 +13,7 @@ function(nearlight_test name)
   target_include_directories(test_${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests" "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(test_${name} PRIVATE nearlight GTest::gtest_main GTest::gmock ${arg_LIBRARIES})
   target_sources(test_${name} PRIVATE ${arg_HELPERS})
-  set_source_files_properties(${arg_HELPERS} PROPERTIES COMPILE_OPTIONS -O2)
+  set_source_files_properties(${arg_HELPERS} PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${NEARLIGHT_SANITIZE}>,-O2,-O3>)
   gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endfunction()
 

@@ -50,9 +50,14 @@ Values linear(const Values& input, const Values& weight, const Values& bias) {
   Values output(input.size() / depth * bias.size());
   for (size_t i = 0; i < output.size(); ++i) {
     const double* row = &input[i / bias.size() * depth];
-    output[i] = std::inner_product(row, row + depth, &weight[i % bias.size() * depth], bias[i % bias.size()]);
+    output[i] =
+        std::transform_reduce(row, row + depth, &weight[i % bias.size() * depth], bias[i % bias.size()]);
   }
   return output;
+}
+
+void add_scaled(double* sums, double scale, const double* values, size_t count) {
+  for (size_t i = 0; i < count; ++i) sums[i] += scale * values[i];
 }
 
 // Returns the input's gradient.
@@ -65,10 +70,8 @@ Values linear_backward(const Values& grad, const Values& input, const Values& we
     const size_t row = i / width * depth;
     const size_t weight_row = i % width * depth;
     grad_bias[i % width] += grad[i];
-    for (size_t j = 0; j < depth; ++j) {
-      grad_input[row + j] += grad[i] * weight[weight_row + j];
-      grad_weight[weight_row + j] += grad[i] * input[row + j];
-    }
+    add_scaled(&grad_input[row], grad[i], &weight[weight_row], depth);
+    add_scaled(&grad_weight[weight_row], grad[i], &input[row], depth);
   }
   return grad_input;
 }
