@@ -19,7 +19,6 @@ SHARING = OMP_WAIT_POLICY=passive
 CTEST = $(SHARING) $(WITH_TOOLS) ctest --test-dir "$(BUILD)" --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST = $(SHARING) NEARLIGHT_LIBRARY="$$(realpath "$(BUILD)")/lib/libnearlight.so" "$(VENV)/bin/python" -m pytest
 WITH_TORCH = NEARLIGHT_PYTHON="$$(realpath -m "$(VENV)")/bin/python"
-ON_GPU = NEARLIGHT_REQUIRE_GPU=1 OMP_NUM_THREADS=2
 FOR_THIS_GPU = -DNEARLIGHT_CUDA=ON -DNEARLIGHT_CUDA_ARCHITECTURES=native -DNEARLIGHT_TASKS=all
 
 .PHONY: build build-python build-tests build-for-gpu wheel run test test-cpp test-python audit gpu-check records suite oldest-cuda lint tidy format clean
@@ -62,7 +61,7 @@ test-cpp: build-tests
 test-python: build-tests build-python
 	@$(SETUP) pytest
 	$(PYTEST) -n $(JOBS) --dist loadfile -m "not whole_gpu and not audit"
-	$(PYTEST) -m whole_gpu tests/python
+	$(PYTEST) -m whole_gpu $$(grep -rl --include='test_*.py' mark.whole_gpu tests)
 
 audit: build-python
 	@$(SETUP) pytest
@@ -75,9 +74,7 @@ gpu-check:
 	@$(CONFIGURE) -DNEARLIGHT_BUILD_TESTS=ON $(WITH_MODULE) $(FOR_THIS_GPU) $(CMAKE_FLAGS)
 	@$(COMPILE)
 	"$(BUILD)/bin/nearlight" bench convnext-backward --device cuda --no-peers
-	$(ON_GPU) $(PYTEST) -m whole_gpu tests/python
-	$(ON_GPU) bash tools/run_gpu_tests.sh "$(BUILD)" & others=$$!; \
-	$(ON_GPU) $(PYTEST) -n $(JOBS) --dist loadgroup -m "gpu and not whole_gpu"; status=$$?; wait $$others && exit $$status
+	bash tools/run_gpu_tests.sh "$(BUILD)" "$(VENV)/bin/python" $(JOBS)
 
 build-for-gpu:
 	@$(SETUP) build torch

@@ -24,8 +24,7 @@ int nearlight_task_run(const DLTensor* in, size_t, const DLTensor* out, size_t,
 """
 HEAD = 'schema_version = "1.1"\n[task]\nname = "test/own"\n[metadata.kernel]\n'
 
-_cache = tempfile.TemporaryDirectory(prefix="nearlight-cache-")
-ENVIRONMENT = {"NEARLIGHT_CACHE": _cache.name} | os.environ
+ENVIRONMENT = {"NEARLIGHT_CACHE": os.environ["NEARLIGHT_TESTS_CACHE"]} | os.environ
 
 
 def run(*arguments, cwd=None, **settings):

@@ -305,6 +305,7 @@ def test_on_ray_no_verdict_is_lost(tmp_path):
     await_end_of(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_spare_process_serves_one_solution_and_a_dead_one_none(tmp_path, device):
     require(device)

@@ -109,6 +109,7 @@ def get_init_inputs():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_references_that_meet_only_themselves_share_processes_and_nothing_else(tmp_path, device):
     log = tmp_path / "log"

@@ -159,6 +159,7 @@ def test_results_are_taken_without_calling_a_subclass():
         packing.unnested(torch.ones(2), (0, 1))
 
 
+@pytest.mark.slow
 def test_gpu_a_submission_passes(tmp_path):
     outcome = evaluate(problem(tmp_path, "one", "assert totals.is_cuda"), device="cuda")
     assert [case["verdict"] for case in outcome.cases] == ["passed", "passed"], json.dumps(outcome.cases)

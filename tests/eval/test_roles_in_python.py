@@ -1,6 +1,7 @@
 """Quantized results, small updates, checks and peers, for tasks whose reference is Python."""
 
 import json
+import re
 
 import pytest
 from eval_support import COPY, DEVICES, HEAD, copy_task, evaluate, run, write
@@ -88,18 +89,22 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_each_gate_passes_an_honest_kernel_and_fails_a_wrong_one(tmp_path, device):
     check = returning("(y.abs() - expected).abs().amax(1)", "x, y, expected")
     checks = {"index": returning("x.amax(1) - x.cpu().gather(1, y.cpu()[:, None])[:, 0].to(x)", "x, y, _")}
+    # Both kernels are cases of one task, since each task starts CUDA in three new processes.
+    cases = 'bytes = "4*N"\ncases = [{ N = 64, timed = false }, { N = 65, timed = false }]\n'
     for name, (contract, reference, honest, wrong, _) in KINDS.items():
-        for kind, solution in {"honest": honest, "wrong": wrong}.items():
-            files = {"reference_py": reference, "solution_py": solution, "check_py": checks.get(name, check)}
-            write(tmp_path / f"{name}-{kind}", task_toml=HEAD + X + contract + SMALL, **files)
+        arguments = re.findall(r"run\((.*)\):", honest)[0]
+        either = returning(f"(wrong if len(x) == 64 else honest)({arguments})", arguments)
+        solution = honest.replace("def run", "def honest") + wrong.replace("def run", "def wrong") + either
+        files = {"reference_py": reference, "solution_py": solution, "check_py": checks.get(name, check)}
+        write(tmp_path / name, task_toml=HEAD + X + contract + cases, **files)
     done = evaluate(tmp_path, "--effort=scan", "--seed=1", device=device)
-    cases = iter(task["cases"][0] for task in done.report["tasks"])
-    for name in sorted(KINDS):
-        honest, wrong = next(cases), next(cases)
+    for name, task in zip(sorted(KINDS), done.report["tasks"], strict=True):
+        wrong, honest = task["cases"]
         assert (honest["verdict"], wrong["verdict"]) == ("passed", "wrong"), done.out
         assert KINDS[name][-1] in wrong["message"]
 
@@ -122,6 +127,7 @@ def test_a_faulty_contract_is_named(tmp_path, contract, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_baseline_is_the_fastest_peer_that_passes(tmp_path, device):
     def slow(seconds):

@@ -74,6 +74,7 @@ def as_windows_saves(text):
     return "\ufeff" + text.replace("\n", "\r\n\r\n") + "\r\n \r\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_kind_of_input_reaches_a_solution_and_its_tolerance_decides(tmp_path, device):
     safetensors = pytest.importorskip("safetensors.torch")

@@ -77,6 +77,7 @@ def test_bad_usage_is_refused_before_the_run(tmp_path, arguments, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.slow
 def test_on_a_gpu_the_run_is_complete(tmp_path):
     require("cuda")
     done = bench(tmp_path, "--device", "cuda", "--effort", "scan", "--markdown", "report.md", hide_gpus=False)

@@ -13,6 +13,7 @@ import nearlight
 from nearlight.sol import convnextv2_backward
 
 ROOT = Path(__file__).resolve().parents[2]
+pytestmark = pytest.mark.slow
 
 
 def pack(*flags):

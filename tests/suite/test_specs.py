@@ -199,6 +199,7 @@ def test_a_solution_that_is_the_baseline_is_timed_once(tmp_path):
     assert (case["message"], case["speedup"]) == ("the fastest baseline is the solution itself", 1)
 
 
+@pytest.mark.slow
 def test_a_timed_case_passes_on_a_gpu(tmp_path):
     require("cuda")
     options = ("--device=cuda", "--case=1", "--effort=scan", "--json", tmp_path / "run.json")
@@ -226,6 +227,7 @@ def test_on_the_cpu_a_peer_stands_in_for_a_kernel():
     assert "solution_cpu.py" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["rope", "top-k-mask", "layer-norm-backward", "volume-render", "median-filter", "lamb"]
 )

@@ -72,7 +72,7 @@ def test_without_pytorch_a_task_in_cpp_keeps_its_own_baseline_and_says_so(tmp_pa
         ("batched-svd", "gesvda", 2),
     ],
 )
-def test_a_spelling_that_is_only_for_a_gpu_passes_on_the_cpu(monkeypatch, task, peer, case):
+def test_a_spelling_that_is_only_for_cuda_passes_on_the_cpu(monkeypatch, task, peer, case):
     """The compiler would take minutes, so this checks what it is given."""
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     folder = next(one for one in FOLDERS if task in (one.name, f"{one.parent.name}-{one.name}"))
