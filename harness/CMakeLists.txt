@@ -18,7 +18,7 @@ function(nearlight_harness_library name kind level)
   add_library(nearlight_${name} ${kind})
   target_compile_options(nearlight_${name} PRIVATE ${${level}})
   target_link_libraries(nearlight_${name} PUBLIC nearlight_harness_headers
-    PRIVATE fmt::fmt-header-only OpenMP::OpenMP_CXX)
+    PRIVATE nearlight_fmt OpenMP::OpenMP_CXX)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   get_property(taken GLOBAL PROPERTY NEARLIGHT_HARNESS_SOURCES)
   list(REMOVE_ITEM sources ${taken})

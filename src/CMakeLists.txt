@@ -13,7 +13,7 @@ function(nearlight_part name)
   endif()
   nearlight_add_unit(${target} ${name} ${arg_UNPARSED_ARGUMENTS})
   target_include_directories(${target} PUBLIC "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
-  target_link_libraries(${target} PRIVATE fmt::fmt-header-only OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS} ${arg_LIBRARIES})
+  target_link_libraries(${target} PRIVATE nearlight_fmt OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS} ${arg_LIBRARIES})
   target_link_libraries(nearlight PRIVATE ${target})
   # No kernel here uses an instruction newer than sm_90's, and one PTX for both saves a quarter of their build.
   # So __CUDA_ARCH__ is 900 for sm_100 too.
