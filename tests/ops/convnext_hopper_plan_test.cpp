@@ -71,13 +71,14 @@ TEST(HopperPlan, TakesQuadsOnlyOfEvenWidthsAndWhereTheyFit) {
   EXPECT_EQ(quads(kShortQuads / 2 + 2, 2), 0);
 }
 
-TEST(HopperPlan, TakesStripsOnlyOfPlanarImagesThatTheyTile) {
+TEST(HopperPlan, TakesStripsOnlyOfPlanarImagesThatTheyHalfFill) {
   const auto has_strips = [](int width, Layout layout) {
-    return plan_backward(problem_of({2, 4, width, kChannels, kHidden}, layout), h100(), 30).strips;
+    return plan_backward(problem_of({2, 4, width, kChannels, kHidden}, layout), h100(), 30).has_strips();
   };
-  EXPECT_TRUE(has_strips(14, Layout::nchw) && has_strips(kWidestStripImage, Layout::nchw));
-  EXPECT_FALSE(has_strips(16, Layout::nchw));
-  EXPECT_FALSE(has_strips(kWidestStripImage + kStripPixels, Layout::nchw));
+  for (int width = 8; width <= kWidestStripImage; ++width)
+    EXPECT_EQ(has_strips(width, Layout::nchw), width % 2 == 0) << width;
+  EXPECT_FALSE(has_strips(6, Layout::nchw));
+  EXPECT_FALSE(has_strips(kWidestStripImage + 2, Layout::nchw));
   EXPECT_FALSE(has_strips(14, Layout::nhwc));
 }
 

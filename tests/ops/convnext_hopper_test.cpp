@@ -91,10 +91,17 @@ TEST_P(Hopper, IsRightOnStripsAndQuads) {
   expect_right(case_of(block(2, 10, 2)), {kShort});
 }
 
+// Rows with 2 to 12 pixels of padding. The last case gives each warp several turns.
+TEST_P(Hopper, IsRightOnPaddedStrips) {
+  for (const std::size_t width : {8U, 12U, 16U, 18U, 20U, 24U, 110U})
+    expect_right(case_of(block(3, width > 24 ? 2 : 6, width)), {3});
+  expect_right(case_of(block(3, 130, 30)), {12});
+}
+
 TEST_P(Hopper, IsRightWithThePortableDepthwiseKernel) {
   expect_right(case_of(block(3, 13, 15), 0));
   expect_right(case_of(block(5, 1, 1, Gelu::tanh), 0));
-  expect_right(case_of(block(2, 6, 18)));
+  expect_right(case_of(block(2, 4, 17)));
   expect_right(case_of(block(2, 4, 19)), {kShort});
 }
 

@@ -42,6 +42,7 @@ __device__ void pin(float (&values)[Count]) {
 
 __device__ inline void pin(std::uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 
+/// The pointer must be to global memory.
 template <class T>
 __device__ void pin(T*& pointer) {
   asm volatile("" : "+l"(pointer));

@@ -53,7 +53,7 @@ void backward_with_plan(const BackwardProblem& problem, const Plan& plan, const 
   } else {
     launch_mlp_gradient(call, context.stream);
   }
-  if (!plan.strips) launch_portable_depthwise(call, context.stream);
+  if (!plan.has_strips()) launch_portable_depthwise(call, context.stream);
   launch_channel_gradients(call, context.stream);
 }
 

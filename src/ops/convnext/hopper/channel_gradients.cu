@@ -17,8 +17,8 @@ constexpr int kFirstWeightThread = kThreads - WeightSum::kThreads;
 constexpr int kFirstWeightWarp = kFirstWeightThread / kWarpSize;
 constexpr int kHeadStart = 3 * kFirstWeightWarp;  // the warps' turns that pass while the weights are added up
 
-constexpr std::size_t shared_bytes_for(int width) {
-  return sizeof(StripFilter) + sizeof(float) * kWarps * strip_floats(width);
+constexpr std::size_t shared_bytes_for(int pitch) {
+  return sizeof(StripFilter) + sizeof(float) * kWarps * strip_floats(pitch);
 }
 
 __device__ float sum_portable_depthwise(const Call& call, int index) {
@@ -30,16 +30,19 @@ __device__ float sum_portable_depthwise(const Call& call, int index) {
                        [&](int part) { return __ldcg(first + part * size); });
 }
 
+template <bool Padded>
 __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_constant__ Call call) {
   extern __shared__ __align__(16) std::byte strip_shared[];
   auto& filter = *reinterpret_cast<StripFilter*>(strip_shared);
   auto* warps_memory = reinterpret_cast<float*>(strip_shared + sizeof(StripFilter));
-  const int warp_floats = strip_floats(call.problem.shape.width);
-  const StripWarp strips(call, block_index(), warps_memory + warp_index() * warp_floats);
-  const int turns = call.plan.strips ? ceil_div(call.problem.shape.tokens(), kWarpPixels) : 0;
+  // The shuffle shows the compiler that a warp's lanes agree, so its addresses leave the threads' registers.
+  const int warp = __shfl_sync(0xffffffffU, warp_index(), 0);
+  const int warp_floats = strip_floats(call.plan.pitch);
+  const StripWarp<Padded> strips(call, block_index(), warps_memory + warp * warp_floats);
+  const int turns = ceil_div(call.plan.strip_pixels, kWarpPixels);
   const int busy_warps = max(min(turns, kFirstWeightWarp), min(turns - kHeadStart, kWarps));
-  const bool has_strips = warp_index() < busy_warps;
-  const int first = (warp_index() + (warp_index() < kFirstWeightWarp ? 0 : kHeadStart)) * kWarpPixels;
+  const bool has_strips = warp < busy_warps;
+  const int first = (warp + (warp < kFirstWeightWarp ? 0 : kHeadStart)) * kWarpPixels;
 
   if (has_strips) strips.start_images(first);
   if (thread_index() < kFilterTaps) {
@@ -49,21 +52,21 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   if (thread_index() < kWindow) filter.zeros[thread_index()] = 0;
   const WeightSum weight_sum(call, max(thread_index() - kFirstWeightThread, 0));
   ptx::wait_for_previous_kernel();
-  if (has_strips) strips.start_grad_conv(first, 0);
+  if (has_strips) strips.start_grad_conv(first);
   __syncthreads();
 
   __shared__ float lost_bias;
-  if (warp_index() >= kFirstWeightWarp) {
+  if (warp >= kFirstWeightWarp) {
     __shared__ WeightSum::WarpSums warp_sums;
     weight_sum.run(warp_sums, kAmongWeightSum);
-  } else if (warp_index() == kFirstWeightWarp - 1) {
+  } else if (warp == kFirstWeightWarp - 1) {
     sum_biases(call);
     sum_grn_weight(call);
-  } else if (warp_index() == kFirstWeightWarp - 2) {
+  } else if (warp == kFirstWeightWarp - 2) {
     const float lost = call.problem.precision == Precision::fast ? dwconv_bias_lost_to_rounding(call) : 0;
     if (lane_index() == 0) lost_bias = lost;
   }
-  if (!call.plan.strips) {
+  if (!Padded && !call.plan.has_strips()) {
     __syncthreads();
     if (thread_index() < kDepthwiseSums)
       store_depthwise_sum(call, thread_index(), sum_portable_depthwise(call, thread_index()), lost_bias);
@@ -75,8 +78,8 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   if (has_strips) strips.run(first, after, filter);
   __syncthreads();
   if (thread_index() < kDepthwiseSums) {
-    const float sum = sum_terms<2>(0, busy_warps, 1, [&](int warp) {
-      return StripWarp::sum_of(warps_memory + warp * warp_floats, thread_index());
+    const float sum = sum_terms<2>(0, busy_warps, 1, [&](int other) {
+      return StripWarp<Padded>::sum_of(warps_memory + other * warp_floats, thread_index());
     });
     store_depthwise_sum(call, thread_index(), sum, lost_bias);
   }
@@ -87,11 +90,19 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
 
 void launch_channel_gradients(const Call& call, StreamView stream) {
   using namespace channel_gradients_kernel;
-  launch<channel_gradients>(
-      {"channel_gradients", stream, kChannels, kThreads,
-       call.plan.strips ? shared_bytes_for(call.problem.shape.width) : sizeof(StripFilter), Start::early,
-       shared_bytes_for(kWidestStripImage)},
-      call);
+  const Plan& plan = call.plan;
+  const Launch how{"channel_gradients",
+                   stream,
+                   kChannels,
+                   kThreads,
+                   plan.has_strips() ? shared_bytes_for(plan.pitch) : sizeof(StripFilter),
+                   Start::early,
+                   shared_bytes_for(kWidestStripImage)};
+  if (plan.pitch > call.problem.shape.width) {
+    launch<channel_gradients<true>>(how, call);
+  } else {
+    launch<channel_gradients<false>>(how, call);
+  }
 }
 
 }  // namespace nearlight::convnext::hopper

@@ -14,7 +14,7 @@ class NormRole {
       : worker_(worker),
         normalized_(worker.at(worker.call.problem.normalized, {}, token(), channel(0))),
         grad_conv_(worker.call.scratch.grad_conv +
-                   (worker.call.plan.strips
+                   (worker.call.plan.has_strips()
                         ? channel(0) * std::int64_t{worker.call.problem.shape.tokens()} + token()
                         : token() * kChannels + channel(0))) {
     // Or the compiler would work them out again for every tile.
@@ -228,7 +228,7 @@ class NormRole {
     const Call& call = worker_.call;
     const int tokens = tile.tokens - token();
     if (tokens <= 0) return;
-    if (call.plan.strips) {
+    if (call.plan.has_strips()) {
       float* own = grad_conv_ + worker_.first_token(tile);
       ptx::pin(own);
 #pragma unroll

@@ -6,9 +6,17 @@
 namespace nearlight::convnext::hopper {
 namespace {
 
-bool is_planar(const BackwardProblem& problem) {
+bool has_planar_pairs(const BackwardProblem& problem) {
   return problem.grad_y.layout == Layout::nchw && problem.x.layout == Layout::nchw &&
-         problem.grad_x.layout == Layout::nchw;
+         problem.grad_x.layout == Layout::nchw && problem.shape.width % 2 == 0;
+}
+
+// Padding then less than doubles the pixels, and 32 bits count both them and the planes.
+bool suits_strips(const BackwardProblem& problem) {
+  constexpr int kMostTokens = 1 << 27;
+  const Shape& shape = problem.shape;
+  return has_planar_pairs(problem) && 2 * shape.width > kStripPixels && shape.width <= kWidestStripImage &&
+         shape.tokens() <= kMostTokens;
 }
 
 Plan plan_tiles(const Shape& shape, int sample_tiles, int worker_tiles) {
@@ -18,6 +26,7 @@ Plan plan_tiles(const Shape& shape, int sample_tiles, int worker_tiles) {
   plan.per_worker = SmallDivisor::of(plan.worker_tiles);
   plan.per_plane = SmallDivisor::of(shape.sample_tokens());
   plan.per_row = SmallDivisor::of(shape.width);
+  plan.per_height = SmallDivisor::of(shape.height);
   return plan;
 }
 
@@ -44,8 +53,13 @@ Plan plan_backward(const BackwardProblem& problem, const DeviceProperties& devic
   const Shape& shape = problem.shape;
   const int sample_tiles = ceil_div(shape.sample_tokens(), kTileTokens);
   Plan plan = plan_tiles(shape, sample_tiles, ceil_div(shape.batch * sample_tiles, resident_workers));
-  plan.strips = is_planar(problem) && shape.width % kStripPixels == 0 && shape.width <= kWidestStripImage;
-  plan.depthwise_workers = plan.strips ? 0 : choose_depthwise_workers(shape, device);
+  if (suits_strips(problem)) {
+    plan.pitch = round_up(shape.width, kStripPixels);
+    plan.strip_pixels = shape.batch * shape.height * plan.pitch;
+    plan.per_pitch = SmallDivisor::of(plan.pitch);
+  } else {
+    plan.depthwise_workers = choose_depthwise_workers(shape, device);
+  }
   return plan;
 }
 
@@ -64,11 +78,10 @@ std::optional<Plan> plan_short_backward(const BackwardProblem& problem, const De
   plan.range_tokens = range_tokens;
   const int row_quads = ceil_div(shape.width, kQuad);
   const int quads = shape.batch * shape.height * row_quads;
-  if (is_planar(problem) && shape.width % 2 == 0 && quads <= kShortQuads) {
+  if (has_planar_pairs(problem) && quads <= kShortQuads) {
     plan.row_quads = row_quads;
     plan.quads = quads;
     plan.per_row_quads = SmallDivisor::of(row_quads);
-    plan.per_height = SmallDivisor::of(shape.height);
   } else {
     plan.depthwise_workers = choose_depthwise_workers(shape, device);
   }

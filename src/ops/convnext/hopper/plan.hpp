@@ -46,7 +46,8 @@ struct Plan {
   int workers = 0;
 
   // Without strips and quads, the portable depthwise kernel runs.
-  bool strips = false;
+  int pitch = 0;         // a row's pixels in whole strips
+  int strip_pixels = 0;  // of one channel in all samples
   int row_quads = 0;
   int quads = 0;  // of one channel in all samples
   int depthwise_workers = 0;
@@ -55,12 +56,14 @@ struct Plan {
   SmallDivisor per_worker{};
   SmallDivisor per_plane{};
   SmallDivisor per_row{};
+  SmallDivisor per_pitch{};
   SmallDivisor per_row_quads{};
   SmallDivisor per_height{};
 
   [[nodiscard]] bool is_short() const { return range_tokens != 0; }
+  [[nodiscard]] NEARLIGHT_HOST_DEVICE bool has_strips() const { return pitch != 0; }
   [[nodiscard]] NEARLIGHT_HOST_DEVICE bool has_quads() const { return row_quads != 0; }
-  [[nodiscard]] bool has_own_depthwise() const { return strips || has_quads(); }
+  [[nodiscard]] bool has_own_depthwise() const { return has_strips() || has_quads(); }
 
   [[nodiscard]] NEARLIGHT_HOST_DEVICE int sample_of(int tile) const {
     return static_cast<int>(per_sample.quotient(static_cast<unsigned>(tile)));

@@ -1,8 +1,10 @@
 // The depthwise step for one channel of NCHW images, whose planes follow each other as one long list of
-// pixels. A thread takes a strip of 14 pixels of a row, and a warp 32 strips at a time, on its own:
-//   dx[h, w] = dy[h, w] + Σ Wd[i, j] · du[h + 3 − i, w + 3 − j],   dWd[i, j] = Σ x[h, w] · du[h + 3 − i, w +
-//   3 − j]
+// pixels. Zeros pad each row to whole strips of 14 pixels, in shared memory only. A thread takes a strip, and
+// a warp 32 strips at a time, on its own. With v = du[h + 3 − i, w + 3 − j],
+//   dx[h, w] = dy[h, w] + Σ Wd[i, j] · v,   dWd[i, j] = Σ x[h, w] · v.
 #pragma once
+
+#include <type_traits>
 
 #include "cuda/element.cuh"
 #include "cuda/ptx/async_copy.cuh"
@@ -20,17 +22,17 @@ inline constexpr int kWindow = kStripPixels + 2 * kWindowMargin;
 
 struct alignas(16) StripFilter {
   float rows[kFilterSize][8];
-  float zeros[kWindow + 2];  // stands for a row outside the image
+  float zeros[kWindow + 2];  // stand for pixels outside the image
 };
 
 /// Pixels of du that a warp needs on either side of its own.
-__host__ __device__ constexpr int strip_halo(int width) {
-  return round_up(kFilterReach * width + kWindowMargin, 4);
+__host__ __device__ constexpr int strip_halo(int pitch) {
+  return round_up(kFilterReach * pitch + kWindowMargin, 4);
 }
 
 /// A warp's shared memory: its sums, x, dy, and two places for du.
-__host__ __device__ constexpr int strip_floats(int width) {
-  return kSumFloats + 4 * kWarpPixels + 4 * strip_halo(width);
+__host__ __device__ constexpr int strip_floats(int pitch) {
+  return kSumFloats + 4 * kWarpPixels + 4 * strip_halo(pitch);
 }
 
 template <int Count>
@@ -45,23 +47,26 @@ class Strip {
   alignas(8) float x[kStripPixels];
   alignas(8) float grad_x[kStripPixels];
 
-  __device__ Strip(const Call& call, unsigned token, const float* grad_conv)
-      : shape_(call.problem.shape),
-        grad_conv_(grad_conv),
-        row_(call.plan.per_plane.split(token)),
-        column_(call.plan.per_row.split(row_)) {}
+  __device__ Strip(const Call& call, unsigned pixel, const float* grad_conv)
+      : call_(call), grad_conv_(grad_conv), row_(pixel), column_(call.plan.per_pitch.split(row_)) {
+    unsigned sample = row_;
+    row_ = call.plan.per_height.split(sample);
+  }
 
   __device__ void add_row(const StripFilter& filter, int i, float (&sums)[8]) {
     const int down = kFilterReach - i;
+    const int pitch = call_.plan.pitch;
+    const bool inside = down == 0 || row_ + down < call_.problem.shape.height;
+    const float* middle = inside ? grad_conv_ + down * pitch - kWindowMargin : filter.zeros;
+    const float* left = column_ != 0 ? middle : filter.zeros;
+    const float* right = column_ + kStripPixels != pitch ? middle : filter.zeros;
     alignas(8) float window[kWindow];
-    copy_pairs(window,
-               row_ + down < shape_.height ? grad_conv_ + down * shape_.width - kWindowMargin : filter.zeros);
-    const Octet taps = load_octet(filter.rows[i]);
 #pragma unroll
-    for (int u = 1; u < kWindowMargin; ++u) {
-      window[u] = column_ != 0 ? window[u] : 0.0F;
-      window[kWindow - 1 - u] = column_ + kStripPixels != shape_.width ? window[kWindow - 1 - u] : 0.0F;
+    for (int u = 0; u < kWindow; u += 2) {
+      const float* from = u < kWindowMargin ? left : u < kWindow - kWindowMargin ? middle : right;
+      reinterpret_cast<float2&>(window[u]) = *reinterpret_cast<const float2*>(from + u);
     }
+    const Octet taps = load_octet(filter.rows[i]);
     // Neighbouring instructions share an operand, or the registers' banks cannot keep up.
 #pragma unroll
     for (int u = 1; u < kWindow - 1; ++u) {
@@ -85,12 +90,14 @@ class Strip {
   }
 
  private:
-  const Shape& shape_;
+  const Call& call_;
   const float* grad_conv_;
   unsigned row_;
   unsigned column_;
 };
 
+/// Padded rows move in pairs of pixels, and others in fours.
+template <bool Padded>
 class StripWarp {
  public:
   __device__ StripWarp(const Call& call, int channel, float* memory)
@@ -98,58 +105,69 @@ class StripWarp {
         channel_(channel),
         sums_(memory),
         memory_(memory + kSumFloats),
-        halo_(strip_halo(call.problem.shape.width)) {}
+        halo_(strip_halo(call.plan.pitch)) {}
 
   __device__ void start_images(int first) const {
     const auto* x = static_cast<const float*>(call_.problem.x.data);
     const auto* grad_y = static_cast<const float*>(call_.problem.grad_y.data);
     for_each_vector(first, [&](int pixel, std::int64_t offset, bool inside) {
-      ptx::copy_async_16(ptx::shared_address(memory_ + pixel), x + offset, inside);
-      ptx::copy_async_16(ptx::shared_address(memory_ + kWarpPixels + pixel), grad_y + offset, inside);
+      start_vector(memory_ + pixel, x + offset, inside);
+      start_vector(memory_ + kWarpPixels + pixel, grad_y + offset, inside);
     });
   }
 
-  __device__ void start_grad_conv(int first, int place) const {
-    const int pixels = call_.problem.shape.tokens();
+  __device__ void start_grad_conv(int first, int place = 0) const {
+    const float* channel = call_.scratch.grad_conv + std::int64_t{channel_} * call_.problem.shape.tokens();
     const int own = first - halo_ + pixel_of(0);
-    const float* from = call_.scratch.grad_conv + std::int64_t{channel_} * pixels + own;
-    const std::uint32_t to = ptx::shared_address(grad_conv(place) + pixel_of(0));
+    float* to = grad_conv(place) + pixel_of(0);
     const int count = kWarpPixels + 2 * halo_ - pixel_of(0);
+    const auto is_listed = [&](int pixel) { return static_cast<unsigned>(pixel) < call_.plan.strip_pixels; };
+    if constexpr (Padded) {
+#pragma unroll 2
+      for (int i = 0; i < count; i += kWarpSize * kVector) {
+        const Token token = token_of(own + i);
+        start_vector(to + i, channel + token.number, token.exists && is_listed(own + i));
+      }
+    } else {
+      const std::uint32_t address = ptx::shared_address(to);
 #pragma unroll
-    for (int i = 0; i < kWarpPixels + 2 * strip_halo(kWidestStripImage); i += kWarpSize * 4)
-      ptx::copy_async_16(to + i * 4, from + i, static_cast<unsigned>(own + i) < pixels, i < count);
+      for (int i = 0; i < kWarpPixels + 2 * strip_halo(kWidestStripImage); i += kWarpSize * kVector)
+        ptx::copy_async_16(address + i * 4, channel + own + i, is_listed(own + i), i < count);
+    }
     ptx::commit_copies();
   }
 
   /// Takes the pixels from `first`, whose loads must have been started, and then those from `after(first)`.
   template <class After>
   __device__ void run(int first, const After& after, const StripFilter& filter) const {
-    const int pixels = call_.problem.shape.tokens();
+    const int pixels = call_.plan.strip_pixels;
     float sums[kFilterSize][8] = {};
     float bias = 0;
+    // Carried from turn to turn, or the compiler would work it out again for every row of the filter.
+    float* own = grad_conv(0) + halo_ + own_pixel();
 #pragma unroll 1
-    for (int place = 0; first < pixels; first = after(first), place ^= 1) {
+    for (int place = 0, step = kWarpPixels + 2 * halo_; first < pixels;
+         first = after(first), place += step, own += step, step = -step) {
       ptx::wait_for_copies<0>();
       __syncwarp();
-      float* stage = grad_conv(place);
-      Strip strip(call_, first + own_pixel(), stage + halo_ + own_pixel());
+      Strip strip(call_, first + own_pixel(), own);
       copy_pairs(strip.x, memory_ + own_pixel());
       copy_pairs(strip.grad_x, memory_ + kWarpPixels + own_pixel());
       __syncwarp();
       if (const int next = after(first); next < pixels) {
         start_images(next);
-        start_grad_conv(next, place ^ 1);
+        start_grad_conv(next, place + step);
       }
 #pragma unroll
       for (int i = 0; i < kFilterSize; ++i) strip.add_row(filter, i, sums[i]);
       bias += strip.own_sum();
       __syncwarp();
-      copy_pairs(reinterpret_cast<float (&)[kStripPixels]>(stage[own_pixel()]), strip.grad_x);
+      copy_pairs(reinterpret_cast<float (&)[kStripPixels]>(*own), strip.grad_x);
       __syncwarp();
       for_each_vector(first, [&](int pixel, std::int64_t offset, bool inside) {
         if (inside) {
-          *reinterpret_cast<float4*>(static_cast<float*>(call_.problem.grad_x.data) + offset) =
-              *reinterpret_cast<const float4*>(stage + pixel);
+          *reinterpret_cast<Vector*>(static_cast<float*>(call_.problem.grad_x.data) + offset) =
+              *reinterpret_cast<const Vector*>(own - own_pixel() + pixel);
         }
       });
     }
@@ -166,26 +184,48 @@ class StripWarp {
   }
 
  private:
-  __device__ static int own_pixel() { return lane_index() * kStripPixels; }
+  using Vector = std::conditional_t<Padded, float2, float4>;
+  static constexpr int kVector = sizeof(Vector) / sizeof(float);
 
-  __device__ static int pixel_of(int vector) { return (vector * kWarpSize + lane_index()) * 4; }
+  struct Token {
+    unsigned number;
+    bool exists;  // false in a row's padding
+  };
 
-  [[nodiscard]] __device__ float* grad_conv(int place) const {
-    return memory_ + 2 * kWarpPixels + place * (kWarpPixels + 2 * halo_);
+  __device__ static void start_vector(float* to, const float* from, bool inside) {
+    if constexpr (Padded) {
+      ptx::copy_async_8(ptx::shared_address(to), from, inside);
+    } else {
+      ptx::copy_async_16(ptx::shared_address(to), from, inside);
+    }
   }
 
-  // visit(pixel among the warp's, offset in an image, inside) for the thread's 16-byte vectors.
+  [[nodiscard]] __device__ Token token_of(int pixel) const {
+    auto row = static_cast<unsigned>(pixel);
+    if constexpr (!Padded) return {row, true};
+    const unsigned column = call_.plan.per_pitch.split(row);
+    const auto width = static_cast<unsigned>(call_.problem.shape.width);
+    return {row * width + column, column < width};
+  }
+
+  __device__ static int own_pixel() { return lane_index() * kStripPixels; }
+
+  __device__ static int pixel_of(int vector) { return (vector * kWarpSize + lane_index()) * kVector; }
+
+  [[nodiscard]] __device__ float* grad_conv(int place) const { return memory_ + 2 * kWarpPixels + place; }
+
+  // visit(pixel among the warp's, offset in an image, inside) for the thread's vectors.
   template <class Visitor>
   __device__ void for_each_vector(int first, const Visitor& visit) const {
     const Shape& shape = call_.problem.shape;
     const auto plane = static_cast<unsigned>(shape.sample_tokens());
 #pragma unroll
-    for (int i = 0; i < ceil_div(kWarpPixels, kWarpSize * 4); ++i) {
-      const auto token = static_cast<unsigned>(first + pixel_of(i));
-      const auto sample = call_.plan.per_plane.quotient(token);
-      if ((i + 1) * kWarpSize * 4 <= kWarpPixels || pixel_of(i) < kWarpPixels)
-        visit(pixel_of(i), (std::int64_t{sample} * (kChannels - 1) + channel_) * plane + token,
-              sample < shape.batch);
+    for (int i = 0; i < ceil_div(kWarpPixels, kWarpSize * kVector); ++i) {
+      const Token token = token_of(first + pixel_of(i));
+      const auto sample = call_.plan.per_plane.quotient(token.number);
+      if ((i + 1) * kWarpSize * kVector <= kWarpPixels || pixel_of(i) < kWarpPixels)
+        visit(pixel_of(i), std::int64_t{sample * (kChannels - 1) + channel_} * plane + token.number,
+              token.exists && sample < shape.batch);
     }
   }
 
