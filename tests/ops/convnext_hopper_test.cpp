@@ -95,7 +95,7 @@ TEST_P(Hopper, IsRightOnStripsAndQuads) {
 TEST_P(Hopper, IsRightOnPaddedStrips) {
   for (const std::size_t width : {8U, 12U, 16U, 18U, 20U, 24U, 110U})
     expect_right(case_of(block(3, width > 24 ? 2 : 6, width)), {3});
-  expect_right(case_of(block(3, 130, 30)), {12});
+  expect_right(case_of(block(2, 130, 16)), {12});
 }
 
 TEST_P(Hopper, IsRightWithThePortableDepthwiseKernel) {

@@ -15,11 +15,9 @@ constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kAmongWeightSum = 1;  // a barrier
 constexpr int kFirstWeightThread = kThreads - WeightSum::kThreads;
 constexpr int kFirstWeightWarp = kFirstWeightThread / kWarpSize;
-constexpr int kHeadStart = 3 * kFirstWeightWarp;  // the warps' turns that pass while the weights are added up
+constexpr int kHeadStart = 2 * kFirstWeightWarp;  // the warps' turns that pass while the weights are added up
 
-constexpr std::size_t shared_bytes_for(int pitch) {
-  return sizeof(StripFilter) + sizeof(float) * kWarps * strip_floats(pitch);
-}
+constexpr std::size_t shared_bytes_for(int pitch) { return sizeof(float) * kWarps * strip_floats(pitch); }
 
 __device__ float sum_portable_depthwise(const Call& call, int index) {
   const bool is_tap = index < kFilterTaps;
@@ -33,8 +31,7 @@ __device__ float sum_portable_depthwise(const Call& call, int index) {
 template <bool Padded>
 __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_constant__ Call call) {
   extern __shared__ __align__(16) std::byte strip_shared[];
-  auto& filter = *reinterpret_cast<StripFilter*>(strip_shared);
-  auto* warps_memory = reinterpret_cast<float*>(strip_shared + sizeof(StripFilter));
+  auto* warps_memory = reinterpret_cast<float*>(strip_shared);
   // The shuffle shows the compiler that a warp's lanes agree, so its addresses leave the threads' registers.
   const int warp = __shfl_sync(0xffffffffU, warp_index(), 0);
   const int warp_floats = strip_floats(call.plan.pitch);
@@ -44,25 +41,22 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   const bool has_strips = warp < busy_warps;
   const int first = (warp + (warp < kFirstWeightWarp ? 0 : kHeadStart)) * kWarpPixels;
 
-  if (has_strips) strips.start_images(first);
-  if (thread_index() < kFilterTaps) {
-    filter.rows[thread_index() / kFilterSize][thread_index() % kFilterSize] =
-        call.problem.parameters.dwconv_weight[block_index() * kFilterTaps + thread_index()];
-  }
-  if (thread_index() < kWindow) filter.zeros[thread_index()] = 0;
-  const WeightSum weight_sum(call, max(thread_index() - kFirstWeightThread, 0));
-  ptx::wait_for_previous_kernel();
-  if (has_strips) strips.start_grad_conv(first);
-  __syncthreads();
-
-  __shared__ float lost_bias;
+  if (has_strips) strips.start_filter();
   if (warp >= kFirstWeightWarp) {
     __shared__ WeightSum::WarpSums warp_sums;
+    const WeightSum weight_sum(call, thread_index() - kFirstWeightThread);
+    ptx::wait_for_previous_kernel();
     weight_sum.run(warp_sums, kAmongWeightSum);
-  } else if (warp == kFirstWeightWarp - 1) {
+  }
+  if (has_strips) strips.start_images(first);
+  ptx::wait_for_previous_kernel();
+  if (has_strips) strips.start_grad_conv(first);
+
+  __shared__ float lost_bias;
+  if (warp == kFirstWeightWarp - 1) {
     sum_biases(call);
-    sum_grn_weight(call);
   } else if (warp == kFirstWeightWarp - 2) {
+    sum_grn_weight(call);
     const float lost = call.problem.precision == Precision::fast ? dwconv_bias_lost_to_rounding(call) : 0;
     if (lane_index() == 0) lost_bias = lost;
   }
@@ -75,7 +69,7 @@ __global__ void __launch_bounds__(kThreads, 1) channel_gradients(const __grid_co
   const auto after = [](int pixel) {
     return pixel + (pixel < kHeadStart * kWarpPixels ? kFirstWeightWarp : kWarps) * kWarpPixels;
   };
-  if (has_strips) strips.run(first, after, filter);
+  if (has_strips) strips.run(first, after);
   __syncthreads();
   if (thread_index() < kDepthwiseSums) {
     const float sum = sum_terms<2>(0, busy_warps, 1, [&](int other) {
@@ -95,7 +89,7 @@ void launch_channel_gradients(const Call& call, StreamView stream) {
                    stream,
                    kChannels,
                    kThreads,
-                   plan.has_strips() ? shared_bytes_for(plan.pitch) : sizeof(StripFilter),
+                   plan.has_strips() ? shared_bytes_for(plan.pitch) : 0,
                    Start::early,
                    shared_bytes_for(kWidestStripImage)};
   if (plan.pitch > call.problem.shape.width) {

@@ -22,17 +22,19 @@ inline constexpr int kWindow = kStripPixels + 2 * kWindowMargin;
 
 struct alignas(16) StripFilter {
   float rows[kFilterSize][8];
-  float zeros[kWindow + 2];  // stand for pixels outside the image
+  float zeros[kWindow + 2];  // stands for a row outside the image
 };
+
+inline constexpr int kFilterFloats = sizeof(StripFilter) / sizeof(float);
 
 /// Pixels of du that a warp needs on either side of its own.
 __host__ __device__ constexpr int strip_halo(int pitch) {
   return round_up(kFilterReach * pitch + kWindowMargin, 4);
 }
 
-/// A warp's shared memory: its sums, x, dy, and two places for du.
+/// A warp's shared memory: its sums, the filter, x, dy, and two places for du.
 __host__ __device__ constexpr int strip_floats(int pitch) {
-  return kSumFloats + 4 * kWarpPixels + 4 * strip_halo(pitch);
+  return kSumFloats + kFilterFloats + 4 * kWarpPixels + 4 * strip_halo(pitch);
 }
 
 template <int Count>
@@ -57,16 +59,14 @@ class Strip {
     const int down = kFilterReach - i;
     const int pitch = call_.plan.pitch;
     const bool inside = down == 0 || row_ + down < call_.problem.shape.height;
-    const float* middle = inside ? grad_conv_ + down * pitch - kWindowMargin : filter.zeros;
-    const float* left = column_ != 0 ? middle : filter.zeros;
-    const float* right = column_ + kStripPixels != pitch ? middle : filter.zeros;
     alignas(8) float window[kWindow];
-#pragma unroll
-    for (int u = 0; u < kWindow; u += 2) {
-      const float* from = u < kWindowMargin ? left : u < kWindow - kWindowMargin ? middle : right;
-      reinterpret_cast<float2&>(window[u]) = *reinterpret_cast<const float2*>(from + u);
-    }
+    copy_pairs(window, inside ? grad_conv_ + down * pitch - kWindowMargin : filter.zeros);
     const Octet taps = load_octet(filter.rows[i]);
+#pragma unroll
+    for (int u = 1; u < kWindowMargin; ++u) {
+      window[u] = column_ != 0 ? window[u] : 0.0F;
+      window[kWindow - 1 - u] = column_ + kStripPixels != pitch ? window[kWindow - 1 - u] : 0.0F;
+    }
     // Neighbouring instructions share an operand, or the registers' banks cannot keep up.
 #pragma unroll
     for (int u = 1; u < kWindow - 1; ++u) {
@@ -104,8 +104,18 @@ class StripWarp {
       : call_(call),
         channel_(channel),
         sums_(memory),
-        memory_(memory + kSumFloats),
+        memory_(memory + kSumFloats + kFilterFloats),
         halo_(strip_halo(call.plan.pitch)) {}
+
+  /// Each warp has a copy, so that none waits for another.
+  __device__ void start_filter() const {
+    const float* taps = call_.problem.parameters.dwconv_weight + channel_ * kFilterTaps;
+    for (int tap = lane_index(); tap < kFilterTaps; tap += kWarpSize) {
+      ptx::copy_async_4(ptx::shared_address(&filter().rows[tap / kFilterSize][tap % kFilterSize]), taps + tap,
+                        true);
+    }
+    if (lane_index() < kWindow) filter().zeros[lane_index()] = 0;
+  }
 
   __device__ void start_images(int first) const {
     const auto* x = static_cast<const float*>(call_.problem.x.data);
@@ -139,7 +149,7 @@ class StripWarp {
 
   /// Takes the pixels from `first`, whose loads must have been started, and then those from `after(first)`.
   template <class After>
-  __device__ void run(int first, const After& after, const StripFilter& filter) const {
+  __device__ void run(int first, const After& after) const {
     const int pixels = call_.plan.strip_pixels;
     float sums[kFilterSize][8] = {};
     float bias = 0;
@@ -159,7 +169,7 @@ class StripWarp {
         start_grad_conv(next, place + step);
       }
 #pragma unroll
-      for (int i = 0; i < kFilterSize; ++i) strip.add_row(filter, i, sums[i]);
+      for (int i = 0; i < kFilterSize; ++i) strip.add_row(filter(), i, sums[i]);
       bias += strip.own_sum();
       __syncwarp();
       copy_pairs(reinterpret_cast<float (&)[kStripPixels]>(*own), strip.grad_x);
@@ -212,6 +222,11 @@ class StripWarp {
 
   __device__ static int pixel_of(int vector) { return (vector * kWarpSize + lane_index()) * kVector; }
 
+  [[nodiscard]] __device__ StripFilter& filter() const {
+    return *reinterpret_cast<StripFilter*>(memory_ - kFilterFloats);
+  }
+
+  // `place` counts floats from the first of the two.
   [[nodiscard]] __device__ float* grad_conv(int place) const { return memory_ + 2 * kWarpPixels + place; }
 
   // visit(pixel among the warp's, offset in an image, inside) for the thread's vectors.
