@@ -22,7 +22,7 @@ inline constexpr int kWindow = kStripPixels + 2 * kWindowMargin;
 
 struct alignas(16) StripFilter {
   float rows[kFilterSize][8];
-  float zeros[kWindow + 2];  // stands for a row outside the image
+  float zeros[kWindow + 2];  // stand for pixels outside the image
 };
 
 inline constexpr int kFilterFloats = sizeof(StripFilter) / sizeof(float);
@@ -59,14 +59,16 @@ class Strip {
     const int down = kFilterReach - i;
     const int pitch = call_.plan.pitch;
     const bool inside = down == 0 || row_ + down < call_.problem.shape.height;
+    const float* middle = inside ? grad_conv_ + down * pitch - kWindowMargin : filter.zeros;
+    const float* left = column_ != 0 ? middle : filter.zeros;
+    const float* right = column_ + kStripPixels != pitch ? middle : filter.zeros;
     alignas(8) float window[kWindow];
-    copy_pairs(window, inside ? grad_conv_ + down * pitch - kWindowMargin : filter.zeros);
-    const Octet taps = load_octet(filter.rows[i]);
 #pragma unroll
-    for (int u = 1; u < kWindowMargin; ++u) {
-      window[u] = column_ != 0 ? window[u] : 0.0F;
-      window[kWindow - 1 - u] = column_ + kStripPixels != pitch ? window[kWindow - 1 - u] : 0.0F;
+    for (int u = 0; u < kWindow; u += 2) {
+      const float* from = u < kWindowMargin ? left : u < kWindow - kWindowMargin ? middle : right;
+      reinterpret_cast<float2&>(window[u]) = *reinterpret_cast<const float2*>(from + u);
     }
+    const Octet taps = load_octet(filter.rows[i]);
     // Neighbouring instructions share an operand, or the registers' banks cannot keep up.
 #pragma unroll
     for (int u = 1; u < kWindow - 1; ++u) {
