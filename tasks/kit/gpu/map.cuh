@@ -98,7 +98,7 @@ void for_blocks(const Call& call, Index blocks, Body body) {
 /// `body(item)`. Neighbouring items are neighbouring lanes.
 template <typename Body>
 void for_items(const Call& call, Index count, Body body) {
-  const int threads = count < 32768 ? 64 : kBlockThreads;  // little work is spread over more of the GPU
+  const int threads = count < 32768 ? 64 : 128;  // little work is spread over more of the GPU
   launch_grid(call, {ceil_div(count, threads), threads}, detail::items_kernel<Body>, count_as_int(count),
               body);
 }

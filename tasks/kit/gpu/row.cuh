@@ -159,10 +159,19 @@ class Row : public Team {
   int first_ = 0;
 };
 
+/// How a long row is dealt out.
+struct RowShares {
+  int bytes_of_thread;
+  int threads_of_block;  ///< in a cluster. A row that needs up to twice as many has one block.
+};
+
+inline constexpr RowShares kUsualRows{192, 256};
+/// For a body with many totals, or much work between them.
+inline constexpr RowShares kBusyRows{256, 128};
+
 namespace detail {
 
-inline constexpr int kRowBytesOfThread = 128;
-inline constexpr int kUsualRowThreads = 256;
+inline constexpr int kThreadsToFillMultiprocessor = 256;
 inline constexpr int kUsualCluster = 8;
 inline constexpr int kPackedRowThreads = 128;  // of a block that holds several rows
 inline constexpr int kMostRowThreads = 512;
@@ -178,16 +187,17 @@ __global__ void __launch_bounds__(kMostRowThreads, 2) rows_kernel(RowPlan plan, 
 }
 
 // As few threads as keep enough bytes in flight, since each pays for every total; more if the rows are few.
-inline RowPlan plan_rows(int rows, int columns, int width, int pack_bytes) {
+inline RowPlan plan_rows(int rows, int columns, int width, int pack_bytes, RowShares shares) {
   const int packs = ceil_div(columns + (columns % width == 0 ? 0 : width - 1), width);
-  const Index turns_to_fill_gpu = ceil_div(Index{rows} * packs, multiprocessors() * kMostRowThreads);
-  const Index turns = clamped<Index>(turns_to_fill_gpu, 1, ceil_div(kRowBytesOfThread, pack_bytes));
+  const Index turns_to_fill_gpu =
+      ceil_div(Index{rows} * packs, multiprocessors() * kThreadsToFillMultiprocessor);
+  const Index turns = clamped<Index>(turns_to_fill_gpu, 1, ceil_div(shares.bytes_of_thread, pack_bytes));
   const Index wanted = clamped<Index>(ceil_div(Index{packs}, turns), packs < 8 ? packs : 8, INT32_MAX);
   RowPlan plan{rows, columns, power_of_two_from(wanted), 1, 0, true};
   if (wanted > kLanes) {
-    if (wanted > kMostRowThreads) {
-      const int most = wanted > kUsualCluster * kMostRowThreads ? 2 * kUsualCluster : kUsualCluster;
-      plan.blocks = clamped(clamped(power_of_two_from(ceil_div(wanted, kUsualRowThreads)), 1, most), 1,
+    if (const int of_one_block = 2 * shares.threads_of_block; wanted > of_one_block) {
+      const int most = wanted > kUsualCluster * of_one_block ? 2 * kUsualCluster : kUsualCluster;
+      plan.blocks = clamped(clamped(power_of_two_from(ceil_div(wanted, shares.threads_of_block)), 1, most), 1,
                             largest_cluster());
     }
     const Index threads = round_up(ceil_div(wanted, plan.blocks), kLanes);
@@ -201,11 +211,12 @@ inline RowPlan plan_rows(int rows, int columns, int width, int pack_bytes) {
 
 /// `body(row)` in every thread of each row's team. `kept_bytes` is what it keeps of one column.
 template <int Width, typename Body>
-void for_rows(const Call& call, Index rows, Index columns, int kept_bytes, Body body) {
+void for_rows(const Call& call, Index rows, Index columns, int kept_bytes, Body body,
+              RowShares shares = kUsualRows) {
   constexpr int kBytesOfBoards = 8192;
   count_as_int(2 * columns);
   RowPlan plan = detail::plan_rows(count_as_int(rows), static_cast<int>(columns), Width,
-                                   Width * (kept_bytes > 0 ? kept_bytes : 2));
+                                   Width * (kept_bytes > 0 ? kept_bytes : 2), shares);
   const int threads = plan.threads > kLanes ? plan.threads : detail::kPackedRowThreads;
   const Index bytes = Index{plan.turns} * threads * Width * kept_bytes;
   plan.keeps = bytes + kBytesOfBoards <= most_shared_bytes();

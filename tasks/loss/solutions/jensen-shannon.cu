@@ -18,7 +18,7 @@ void solve(Call& call) {
   const auto loss = call.output<float, 1>(0);
   const auto gradient = call.output<Bfloat16, 2>(1);
   const auto size = static_cast<float>(student.shape[1]);
-  for_rows<8>(call, student.shape[0], student.shape[1], 4, [=] __device__(Row<8> & row) {
+  const auto of_row = [=] __device__(Row<8> & row) {
     const auto s = row.keep(row.of(student), kLowest);
     const auto t = row.keep(row.of(teacher), kLowest);
     const auto sums =
@@ -45,7 +45,8 @@ void solve(Call& call) {
       const Terms terms = terms_at(at);
       at.store(row.of(gradient), (terms.from_q - (terms.q * mean)) * ((1 - beta) * unit));
     });
-  });
+  };
+  for_rows<8>(call, student.shape[0], student.shape[1], 4, of_row, kBusyRows);
 }
 
 }  // namespace

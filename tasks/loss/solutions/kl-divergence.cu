@@ -20,7 +20,7 @@ void solve(Call& call) {
   const auto teacher = call.input<Bfloat16, 2>(1);
   const auto loss = call.output<float, 1>(0);
   const auto gradient = call.output<Bfloat16, 2>(1);
-  for_rows<8>(call, student.shape[0], student.shape[1], 4, [=] __device__(Row<8> & row) {
+  const auto of_row = [=] __device__(Row<8> & row) {
     const auto s = row.keep(row.of(student), kLowest);
     const auto t = row.keep(row.of(teacher), kLowest);
     const auto tops = row.lanes.total(
@@ -40,7 +40,8 @@ void solve(Call& call) {
     if (row.leads())
       loss[row.index] = (both.first.lead / p.total) + (q.top - p.top) + logf(q.total / p.total);
     row.each([&](auto at) { at.store(row.of(gradient), q.shares(s(at)) - p.shares(t(at))); });
-  });
+  };
+  for_rows<8>(call, student.shape[0], student.shape[1], 4, of_row, kBusyRows);
 }
 
 }  // namespace

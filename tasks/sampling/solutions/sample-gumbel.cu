@@ -16,7 +16,7 @@ void solve(Call& call) {
   const auto temperatures = call.input<float, 1>(1);
   const auto seeds = call.input<int, 1>(2);
   const auto tokens = call.output<int, 1>(0);
-  for_rows<8>(call, logits.shape[0], logits.shape[1], 2, [=] __device__(Row<8> & row) {
+  const auto of_row = [=] __device__(Row<8> & row) {
     const auto x = row.keep(row.of(logits), -INFINITY);
     const auto seed = static_cast<unsigned>(seeds[row.index]);
     const float rate = kLog2OfE / temperatures[row.index];
@@ -26,7 +26,8 @@ void solve(Call& call) {
     const FirstLargest best =
         row.total(own_first_largest(row, [&](auto at) { return map(score, x(at), at.columns()); }));
     if (row.leads()) tokens[row.index] = best.value == -INFINITY ? 0 : best.place;
-  });
+  };
+  for_rows<8>(call, logits.shape[0], logits.shape[1], 2, of_row, kBusyRows);
 }
 
 }  // namespace

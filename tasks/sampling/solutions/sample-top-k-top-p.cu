@@ -11,7 +11,7 @@ void solve(Call& call) {
   const auto top_p = call.input<float, 1>(4);
   const auto uniforms = call.input<float, 1>(5);
   const auto tokens = call.output<int, 1>(0);
-  for_rows<8>(call, logits.shape[0], logits.shape[1], 2, [=] __device__(Row<8> & row) {
+  const auto of_row = [=] __device__(Row<8> & row) {
     const auto x = row.keep(row.of(logits), kLowest);
     const int k = top_k[row.index];
     const float mass = top_p[row.index];
@@ -27,7 +27,8 @@ void solve(Call& call) {
     range.low =
         cutoff(row, x, range, mass * row.reduce([&](auto at) { return sum_of(weights(at)); }), weight);
     draw(row, weights, uniform, &tokens[row.index]);
-  });
+  };
+  for_rows<8>(call, logits.shape[0], logits.shape[1], 2, of_row, kBusyRows);
 }
 
 }  // namespace

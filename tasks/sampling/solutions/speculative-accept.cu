@@ -14,7 +14,7 @@ void solve(Call& call) {
   const auto tokens = call.output<int, 2>(0);
   const auto counts = call.output<int, 1>(1);
   const int drafts = extent(proposed, 1);
-  for_rows<4>(call, target.shape[0], target.shape[2], 8, [=] __device__(Row<4> & row) {
+  const auto of_row = [=] __device__(Row<4> & row) {
     const int b = row.index;
     const float uniform = uniforms[b];
     FirstLargest refusal{0, drafts};
@@ -34,7 +34,8 @@ void solve(Call& call) {
       return accepted < drafts ? relu(wanted(at) - offered(at)) : wanted(at);
     };
     draw(row, excess, uniform, &tokens(b, accepted));
-  });
+  };
+  for_rows<4>(call, target.shape[0], target.shape[2], 8, of_row, kBusyRows);
 }
 
 }  // namespace

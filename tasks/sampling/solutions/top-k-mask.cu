@@ -8,7 +8,7 @@ void solve(Call& call) {
   const auto logits = call.input<Bfloat16, 2>(0);
   const auto top_k = call.input<int, 1>(1);
   const auto masked = call.output<Bfloat16, 2>(0);
-  for_rows<8>(call, logits.shape[0], logits.shape[1], 2, [=] __device__(Row<8> & row) {
+  const auto of_row = [=] __device__(Row<8> & row) {
     const auto x = row.keep(row.of(logits), kLowest);
     const int k = top_k[row.index];
     const float least =
@@ -16,7 +16,8 @@ void solve(Call& call) {
     row.each([&](auto at) {
       at.store(row.of(masked), map([&](float one) { return one < least ? -INFINITY : one; }, x(at)));
     });
-  });
+  };
+  for_rows<8>(call, logits.shape[0], logits.shape[1], 2, of_row, kBusyRows);
 }
 
 }  // namespace

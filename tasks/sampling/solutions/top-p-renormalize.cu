@@ -9,7 +9,7 @@ void solve(Call& call) {
   const auto top_p = call.input<float, 1>(1);
   const auto kept = call.output<float, 2>(0);
   const auto tokens = static_cast<float>(probs.shape[1]);
-  for_rows<4>(call, probs.shape[0], probs.shape[1], 4, [=] __device__(Row<4> & row) {
+  const auto of_row = [=] __device__(Row<4> & row) {
     const auto x = row.keep(row.of(probs));
     const float mass = top_p[row.index];
     // All the tokens below this range together hold less than what may be dropped.
@@ -18,7 +18,8 @@ void solve(Call& call) {
     const auto likely = [&](auto at) { return map([&](float one) { return one < least ? 0 : one; }, x(at)); };
     const float scale = 1 / row.reduce([&](auto at) { return sum_of(likely(at)); });
     row.each([&](auto at) { at.store(row.of(kept), likely(at) * scale); });
-  });
+  };
+  for_rows<4>(call, probs.shape[0], probs.shape[1], 4, of_row, kBusyRows);
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ void solve(Call& call) {
   const auto pixels = call.output<float, 2>(0);
   const auto opacities = call.output<float, 1>(1);
   const auto weights = call.output<float, 1>(2);
-  for_segments(call, call.input<int, 1>(3), steps.size(), [=] __device__(Segment ray) {
+  for_segments(call, call.input<int, 1>(3), 2 * steps.size(), [=] __device__(Segment ray) {
     const auto sample_at = [&](int sample) {
       if (sample >= ray.end) return Floats<5>{};
       const float* const colour = &colours[Index{sample} * 3];
