@@ -73,7 +73,7 @@ struct Lanes {
   /// `function(lanes)`. For a whole warp the compiler can unroll it, and need not check which lanes are
   /// there.
   template <typename Function>
-  [[nodiscard]] __device__ auto specialized(Function function) const {
+  __device__ auto specialized(Function function) const {
     return size == kLanes ? function(Lanes(kLanes)) : function(*this);
   }
 
