@@ -12,6 +12,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def constant_when_compiled(function: Function) -> Function:
     """What torch.compiler.assume_constant_result does, without its seconds of importing the compiler."""
+    # PyTorch 2.4 stores the result among the globals of the code that it compiles, under this name.
+    function.__code__ = function.__code__.replace(co_name=f"_nearlight_constant_{function.__name__}")
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 

@@ -124,6 +124,13 @@ def test_blocks_compiled_one_by_one_share_their_code():
     assert recorder.graphs == [["convnext_inference"]]
 
 
+def test_a_block_with_an_inherited_method_runs_the_kernels():
+    block, recorder = nearlight.nn.ConvNeXtV2Block(16), Recorder()
+    with torch.no_grad():
+        torch.compile(block, fullgraph=True, backend=recorder.backend)(image(SHAPE, "cpu"))
+    assert recorder.graphs == [["convnext_inference"]]
+
+
 def test_function_transforms_inside_the_graph():
     original, patched = (
         torch.func.grad(lambda x, block=block: block(x).square().sum())

@@ -85,6 +85,17 @@ def test_padding_ties_with_no_value(name, dtype, device):
     assert any(assert_as_one_by_one(linalg.eigh, lambda w, v: loss(v, w, v.mH), matrices, device))
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_padding_where_denormals_are_flushed(dtype):
+    """Loading a library that was built with -ffast-math switches this on."""
+    matrices = [gaussian((size, size), dtype, size) for size in (1, 3, 6)]
+    torch.set_flush_denormal(True)
+    try:
+        assert all(assert_as_one_by_one(linalg.svd, LOSSES["whole"], matrices, "cpu"))
+    finally:
+        torch.set_flush_denormal(False)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_multiplets_that_rounding_parts(dtype, device):
     matrices = [

@@ -16,6 +16,7 @@ from nearlight._block.modes import has_hooks
 from nearlight._block.state import Follower, Watch, is_bare
 from nearlight._library import native
 from nearlight._torch import torch
+from nearlight._uncompiled import constant_when_compiled
 
 Module = torch.nn.Module
 
@@ -180,6 +181,16 @@ def _changed(path: str, attribute: str) -> str:
     return f"has had `{path}{'.' if path else ''}{attribute}` changed {_SINCE}"
 
 
+@constant_when_compiled
+def _depth_of(kind: type, name: str) -> int:
+    return next((depth for depth, base in enumerate(kind.__mro__) if name in vars(base)), 0)
+
+
+def _inherited(kind: type, name: str) -> Any:
+    """PyTorch 2.4's compiler finds a function only in the class that defines it."""
+    return getattr(kind.__mro__[_depth_of(kind, name)], name, None)
+
+
 def unchanged_layers(block: Module, recipe: Recipe) -> tuple[list[Any], list[Adapter]] | str:
     """The block's modules and LoRA adapters, or else what was replaced, hooked or altered."""
     compiling, reads_training = torch.compiler.is_compiling(), recipe.reads_training
@@ -189,7 +200,7 @@ def unchanged_layers(block: Module, recipe: Recipe) -> tuple[list[Any], list[Ada
     if not recipe.watch.holds:
         return f"reads a function, a class or a setting that has changed {_SINCE}"
     for name, member in recipe.members:
-        if getattr(type(block), name, None) is not member:
+        if getattr(type(block), name, None) is not member and _inherited(type(block), name) is not member:
             return _changed("", name)
     if not compiling and (same := native().same_layers(block, *recipe.layers, reads_training)) is not None:
         return same, []

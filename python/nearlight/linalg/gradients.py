@@ -182,8 +182,8 @@ def _svd_gradient(
     if s.numel() == 0 or (grads[0] is None and grads[2] is None):
         return (u * grad_s.unsqueeze(-2)) @ vh
     grad_u, grad_vh = _or_zeros(grads[0], u), _or_zeros(grads[2], vh)
-    if shapes is not None:  # a zero would tie with true values
-        s = torch.where(_is_padding(s, shapes), -torch.finfo(s.dtype).max / torch.pi, s)
+    if shapes is not None:  # a zero would tie with true values, and 1 / (2 s) must be no denormal
+        s = torch.where(_is_padding(s, shapes), -torch.finfo(s.dtype).max / (4 * torch.pi), s)
     if u.is_complex():
         grad_u = _with_gauge_term(u, grad_u, _phase_slope(u, grad_u) - _phase_slope(vh.mT, grad_vh.mT))
 
