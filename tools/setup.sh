@@ -76,7 +76,7 @@ for purpose in "$@"; do
     gtest) install_packages libgtest-dev libgmock-dev ;;
     pytest)
       install_packages chromium:chromium
-      install_requirements pytest
+      install_requirements pytest --no-compile  # most of it is never imported
       ;&
     torch)
       install_packages python3-dev
