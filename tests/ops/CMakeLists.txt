@@ -11,6 +11,7 @@ nearlight_test(convnext
   convnext_forms_test.cpp
   convnext_forward_test.cpp
   convnext_hopper_plan_test.cpp
+  convnext_panels_test.cpp
   convnext_plan_test.cpp
   convnext_reference_test.cpp
   convnext_wgmma_plan_test.cpp

@@ -1,4 +1,4 @@
-// The backward pass in one OpenMP region, each thread calling a serial BLAS on tiles. With G = scale·dy:
+// The backward pass in one OpenMP region, each thread multiplying tiles of its own. With G = scale·dy:
 //   1. D = (G·λ) W2    s = Σ_tokens D·A    dβ += Σ D    dW2 += Gᵀ(A·κ + β)
 //   2. q from s        dZ = (D·κ + A·q)·gelu′(Z), in D's place        dW1 += dZᵀ (x̂·wl + bl)
 //   3. e = dZ W1, in G's place        dwl += Σ e·x̂        dbl += Σ e        du from e
@@ -270,12 +270,12 @@ class BackwardRound {
 
 std::size_t backward_workspace_bytes(const BackwardProblem& problem, const DeviceProperties& /*device*/) {
   WorkspaceCarver counter;
-  carve_scratch(problem, make_plan(problem.shape, omp_get_max_threads()), counter);
+  carve_scratch(problem, make_plan(problem.shape, omp_get_max_threads(), Direction::backward), counter);
   return counter.used_bytes();
 }
 
 void backward(const BackwardProblem& problem, const DeviceProperties& /*device*/, const Context& context) {
-  const Plan plan = make_plan(problem.shape, omp_get_max_threads());
+  const Plan plan = make_plan(problem.shape, omp_get_max_threads(), Direction::backward);
   WorkspaceCarver carver(context.workspace);
   const Scratch scratch = carve_scratch(problem, plan, carver);
   const Range batch{0, problem.shape.batch};

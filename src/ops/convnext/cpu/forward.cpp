@@ -1,4 +1,4 @@
-// The forward pass in one OpenMP region, each thread calling a serial BLAS on tiles:
+// The forward pass in one OpenMP region, each thread multiplying tiles of its own:
 //   1. u, in x̂'s place; then x̂, r and x̂·wl + bl
 //   2. Z, A and Σ_tokens A²
 //   3. g and κ; then A·κ + β, in A's place
@@ -25,8 +25,8 @@ namespace {
 
 // Rows count from the round's first token, and samples from its first sample.
 struct ForwardScratch {
-  float* normalized;     // [rows, C]: x̂, unless it is saved
-  float* branch;         // [rows, C]: x̂·wl + bl, then the projection
+  float* normalized;     // [rows + threads, C]: x̂, unless it is saved; a tile's projection
+  float* branch;         // [rows + threads, C]: x̂·wl + bl, then the projection
   float* hidden;         // [rows + threads, K]: Z, then A, then A·κ + β
   double* square_parts;  // [samples + groups, K]
   double* norms;         // [samples, K]: g², then g
@@ -39,8 +39,8 @@ ForwardScratch carve(const ForwardProblem& problem, const Plan& plan, WorkspaceC
   const std::int64_t k = problem.shape.hidden;
   const std::int64_t samples = plan.round_samples;
   const std::int64_t rows = samples * problem.shape.sample_tokens();
-  return {.normalized = carver.take<float>(problem.saves ? 0 : rows * c),
-          .branch = carver.take<float>(rows * c),
+  return {.normalized = carver.take<float>((rows + plan.threads) * c),
+          .branch = carver.take<float>((rows + plan.threads) * c),
           .hidden = carver.take<float>((rows + plan.threads) * k),
           .square_parts = carver.take<double>((samples + plan.hidden.groups) * k),
           .norms = carver.take<double>(samples * k),
@@ -68,7 +68,7 @@ class ForwardRound {
   void run() const {
 #pragma omp for schedule(dynamic)
     for (std::int64_t job = 0; job < plan_.depthwise.jobs(); ++job) convolve(job);
-    // Every tile packs both weights again, which a short one cannot afford.
+    // Every tile copies both weights again, which a short one cannot afford.
     constexpr std::int64_t kShortestTile = 128;
     if (!parameters_.has_grn() && rows_.size() >= kShortestTile * plan_.threads) {
       run_tile_by_tile();
@@ -79,27 +79,38 @@ class ForwardRound {
 
  private:
   void run_tile_by_tile() const {
-    constexpr std::int64_t kTallestTile = 512;
     const std::int64_t height =
-        ceil_div(rows_.size(), round_up(ceil_div(rows_.size(), kTallestTile), plan_.threads));
-    float* own = scratch_.hidden + omp_get_thread_num() * height * k_;
+        ceil_div(rows_.size(), round_up(ceil_div(rows_.size(), kTileRows), plan_.threads));
+    const Range all_hidden{0, k_};
+    const std::int64_t width = std::min(k_, kTileColumns);
+    float* const own = scratch_.hidden + omp_get_thread_num() * height * width;
+    float* const affine = scratch_.branch + omp_get_thread_num() * height * c_;
 #pragma omp for schedule(dynamic)
     for (std::int64_t job = 0; job < ceil_div(rows_.size(), height); ++job) {
       const Range tile = rows_.block(job, height);
-      const Matrix<float> hidden = part_of(own, k_, {0, tile.size()}, {0, k_});
-      for (std::int64_t row = tile.begin; row < tile.end; ++row) normalize(row);
-      expand(tile, {0, k_}, hidden);
-      for (std::int64_t row = tile.begin; row < tile.end; ++row)
-        activate(row, {0, k_}, hidden.row(row - tile.begin));
-      project(tile, {0, c_}, hidden);
-      add_residual(tile);
+      const Range own_rows{0, tile.size()};
+      // Unless x̂ is saved, the projection may take its place.
+      float* const projected =
+          scratch_.normalized + (problem_.saves ? affine - scratch_.branch : tile.begin * c_);
+      const Matrix<float> branch = part_of(projected, c_, own_rows, {0, c_});
+      for (std::int64_t row = 0; row < tile.size(); ++row) normalize(tile.begin + row, affine + row * c_);
+      for (std::int64_t index = 0; index < ceil_div(k_, width); ++index) {
+        const Range block = all_hidden.block(index, width);
+        const Matrix<float> hidden = part_of(own, block.size(), own_rows, {0, block.size()});
+        expand(part_of(affine, c_, own_rows, {0, c_}), block, hidden);
+        for (std::int64_t row = 0; row < tile.size(); ++row)
+          activate(tile.begin + row, block, hidden.row(row));
+        apply_layer(hidden, part_of(parameters_.project_weight, k_, {0, c_}, block),
+                    index == 0 ? parameters_.project_bias : nullptr, branch);
+      }
+      add_residual(tile, projected);
     }
   }
 
   void run_step_by_step() const {
     constexpr std::int64_t kResultRows = 32;
 #pragma omp for
-    for (std::int64_t row = 0; row < rows_.size(); ++row) normalize(row);
+    for (std::int64_t row = 0; row < rows_.size(); ++row) normalize(row, scratch_.branch + row * c_);
 #pragma omp for schedule(dynamic)
     for (std::int64_t job = 0; job < plan_.hidden.jobs(); ++job) expand_and_activate(job);
     if (parameters_.has_grn()) {
@@ -110,13 +121,12 @@ class ForwardRound {
     }
 #pragma omp for schedule(dynamic)
     for (std::int64_t job = 0; job < plan_.channels.jobs(); ++job) {
-      for_each_tile(plan_.channels.rows_of(job, rows_), [&](Range tile) {
-        project(tile, plan_.channels.columns_of(job), part_of(scratch_.hidden, k_, tile, {0, k_}));
-      });
+      for_each_tile(plan_.channels.rows_of(job, rows_),
+                    [&](Range tile) { project(tile, plan_.channels.columns_of(job)); });
     }
 #pragma omp for
     for (std::int64_t block = 0; block < ceil_div(rows_.size(), kResultRows); ++block)
-      add_residual(rows_.block(block, kResultRows));
+      add_residual(rows_.block(block, kResultRows), scratch_.branch + block * kResultRows * c_);
   }
 
   void convolve(std::int64_t job) const {
@@ -129,16 +139,15 @@ class ForwardRound {
                                  .tile = scratch_.tiles + omp_get_thread_num() * kDepthwiseTileFloats});
   }
 
-  void normalize(std::int64_t row) const {
+  void normalize(std::int64_t row, float* affine) const {
     const float rstd = apply_norm(problem_.norm, parameters_.norm_weight, parameters_.norm_bias,
-                                  problem_.norm_eps, normalized_ + row * c_, scratch_.branch + row * c_, c_);
+                                  problem_.norm_eps, normalized_ + row * c_, affine, c_);
     if (problem_.saves) problem_.rstd[first_token_ + row] = rstd;
   }
 
-  void expand(Range tile, Range block, Matrix<float> expanded) const {
-    apply_layer(part_of(scratch_.branch, c_, tile, {0, c_}),
-                part_of(parameters_.expand_weight, c_, block, {0, c_}), parameters_.expand_bias + block.begin,
-                expanded);
+  void expand(Matrix<const float> affine, Range block, Matrix<float> expanded) const {
+    apply_layer(affine, part_of(parameters_.expand_weight, c_, block, {0, c_}),
+                parameters_.expand_bias + block.begin, expanded);
   }
 
   // Turns a block of a row of Z into A.
@@ -154,7 +163,7 @@ class ForwardRound {
     const Range rows = plan_.hidden.rows_of(job, rows_);
     const Range block = plan_.hidden.columns_of(job);
     for_each_tile(rows, [&](Range tile) {
-      expand(tile, block, part_of(scratch_.hidden, k_, tile, block));
+      expand(part_of(scratch_.branch, c_, tile, {0, c_}), block, part_of(scratch_.hidden, k_, tile, block));
       for (std::int64_t row = tile.begin; row < tile.end; ++row) {
         float* a = scratch_.hidden + row * k_ + block.begin;
         activate(row, block, a);
@@ -183,18 +192,20 @@ class ForwardRound {
     for (std::int64_t k = 0; k < k_; ++k) a[k] = a[k] * kappa[k] + parameters_.grn_bias[k];
   }
 
-  void project(Range tile, Range block, Matrix<const float> hidden) const {
-    apply_layer(hidden, part_of(parameters_.project_weight, k_, block, {0, k_}),
+  void project(Range tile, Range block) const {
+    apply_layer(part_of(scratch_.hidden, k_, tile, {0, k_}),
+                part_of(parameters_.project_weight, k_, block, {0, k_}),
                 parameters_.project_bias + block.begin, part_of(scratch_.branch, c_, tile, block));
-    const float* lambda = parameters_.layer_scale;
-    for (std::int64_t row = tile.begin; lambda != nullptr && row < tile.end; ++row) {
-      for (std::int64_t c = block.begin; c < block.end; ++c) scratch_.branch[row * c_ + c] *= lambda[c];
-    }
   }
 
-  void add_residual(Range rows) const {
+  // `projected` holds just those rows.
+  void add_residual(Range rows, float* projected) const {
+    const float* lambda = parameters_.layer_scale;
+    for (std::int64_t row = 0; lambda != nullptr && row < rows.size(); ++row) {
+      for (std::int64_t c = 0; c < c_; ++c) projected[row * c_ + c] *= lambda[c];
+    }
     add_rows(problem_.x, problem_.shape, {first_token_ + rows.begin, first_token_ + rows.end},
-             problem_.sample_scale, scratch_.branch + rows.begin * c_, problem_.y);
+             problem_.sample_scale, projected, problem_.y);
   }
 
   const ForwardProblem& problem_;
@@ -214,12 +225,12 @@ class ForwardRound {
 
 std::size_t forward_workspace_bytes(const ForwardProblem& problem, const DeviceProperties& /*device*/) {
   WorkspaceCarver counter;
-  carve(problem, make_plan(problem.shape, omp_get_max_threads()), counter);
+  carve(problem, make_plan(problem.shape, omp_get_max_threads(), Direction::forward), counter);
   return counter.used_bytes();
 }
 
 void forward(const ForwardProblem& problem, const DeviceProperties& /*device*/, const Context& context) {
-  const Plan plan = make_plan(problem.shape, omp_get_max_threads());
+  const Plan plan = make_plan(problem.shape, omp_get_max_threads(), Direction::forward);
   WorkspaceCarver carver(context.workspace);
   const ForwardScratch scratch = carve(problem, plan, carver);
   const Range batch{0, problem.shape.batch};

@@ -26,7 +26,7 @@ Matrix<Float> part_of(Float* matrix, std::int64_t stride, Range rows, Range colu
 /// product = a·b.
 void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> product);
 
-/// result = a·weightᵀ, plus `bias` in every row.
+/// result = a·weightᵀ, plus `bias` in every row. Without a bias, it adds to the result.
 void apply_layer(Matrix<const float> a, Matrix<const float> weight, const float* bias, Matrix<float> result);
 
 /// sum = aᵀ·b if `first`, else sum += aᵀ·b.

@@ -7,24 +7,30 @@
 namespace nearlight::convnext::cpu {
 namespace {
 
-constexpr int kMostThreads = 64;  // the most callers that OpenBLAS is usually built for
-constexpr std::int64_t kRoundTokensPerThread = 2048;
+constexpr int kMostThreads = 64;                      // the most callers that OpenBLAS is usually built for
+constexpr std::int64_t kFewestTokensPerThread = 128;  // in a round
+constexpr std::int64_t kMostTokensPerThread = 2048;
+// glibc maps 32 MiB or more afresh in each call, and the page faults can double a pass's time. These keep the
+// workspace of eight threads under that, up to 768 channels.
+constexpr std::int64_t kForwardRoundBytes = 28 << 20;
+constexpr std::int64_t kBackwardRoundBytes = 20 << 20;
+constexpr std::int64_t kGroupBytesPerThread = 1 << 20;
 // With the threads' tiles (16 MiB) these keep all but the per-token parts of the workspace under 128 MiB.
 constexpr std::int64_t kGroupBytesLimit = 48 << 20;
 constexpr std::int64_t kSampleBytesLimit = 16 << 20;
 
-// The split whose busiest thread ends first. Packing a job's operands costs about as much as multiplying
-// kPacking more rows and columns.
+// The split whose busiest thread ends first. Fetching a job's operands costs about as much as multiplying
+// kFetching more rows and columns.
 Split split_product(std::int64_t rows, std::int64_t columns, std::int64_t most_groups, int threads) {
-  constexpr std::int64_t kPacking = 32;
+  constexpr std::int64_t kFetching = 32;
   constexpr std::int64_t kNarrowest = 32;
   Split best;
   std::int64_t least_cost = std::numeric_limits<std::int64_t>::max();
   for (std::int64_t width = kTileColumns; width >= kNarrowest; width -= kNarrowest) {
     for (std::int64_t groups = 1; groups <= std::min({most_groups, rows, std::int64_t{threads}}); ++groups) {
       const Split split{.groups = groups, .columns = columns, .block_width = std::min(width, columns)};
-      const std::int64_t cost = ceil_div(split.jobs(), threads) * (ceil_div(rows, groups) + kPacking) *
-                                (split.block_width + kPacking);
+      const std::int64_t cost = ceil_div(split.jobs(), threads) * (ceil_div(rows, groups) + kFetching) *
+                                (split.block_width + kFetching);
       if (cost < least_cost) {
         least_cost = cost;
         best = split;
@@ -42,20 +48,27 @@ Split split_depthwise(std::int64_t image_rows, std::int64_t channels, int thread
 
 }  // namespace
 
-Plan make_plan(const Shape& shape, int threads) {
+Plan make_plan(const Shape& shape, int threads, Direction direction) {
   threads = std::clamp(threads, 1, kMostThreads);
+  const bool is_forward = direction == Direction::forward;
   const std::int64_t c = shape.channels;
   const std::int64_t k = shape.hidden;
+  const std::int64_t token_bytes = 4 * (k + (is_forward ? 2 : 3) * c);
   const std::int64_t sample_bytes = k * (2 * 4 + 2 * 8);     // κ, q, s and its parts
   const std::int64_t group_bytes = k * (2 * 4 * c + 3 * 8);  // two weights' parts, db1's, dβ's and s's
-  const std::int64_t most_samples = std::clamp<std::int64_t>(
-      kRoundTokensPerThread * threads / shape.sample_tokens(), 1, kSampleBytesLimit / sample_bytes);
+  const std::int64_t most_group_bytes =
+      is_forward ? kGroupBytesLimit : std::min(kGroupBytesLimit, threads * kGroupBytesPerThread);
+  const std::int64_t round_tokens =
+      std::clamp((is_forward ? kForwardRoundBytes : kBackwardRoundBytes) / token_bytes,
+                 kFewestTokensPerThread * threads, kMostTokensPerThread * threads);
+  const std::int64_t most_samples =
+      std::clamp<std::int64_t>(round_tokens / shape.sample_tokens(), 1, kSampleBytesLimit / sample_bytes);
   const std::int64_t batch = shape.batch;
   const std::int64_t samples = ceil_div(batch, ceil_div(batch, most_samples));
   const std::int64_t rows = samples * shape.sample_tokens();
   return {.threads = threads,
           .round_samples = samples,
-          .hidden = split_product(rows, k, 1 + kGroupBytesLimit / group_bytes, threads),
+          .hidden = split_product(rows, k, 1 + most_group_bytes / group_bytes, threads),
           .channels = split_product(rows, c, threads, threads),
           .depthwise = split_depthwise(samples * shape.pixel_rows(), c, threads)};
 }

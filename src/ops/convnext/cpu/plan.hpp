@@ -43,7 +43,9 @@ struct Plan {
   Split depthwise{};               ///< a round's image rows by C
 };
 
-Plan make_plan(const Shape& shape, int threads);
+enum class Direction : std::uint8_t { forward, backward };
+
+Plan make_plan(const Shape& shape, int threads, Direction direction);
 
 /// Adds up one sample's sums over tokens. A group of `rows` leaves its part in row sample + group of `parts`.
 void add_sample_parts(const Shape& shape, const Split& split, Range rows, std::int64_t sample,
