@@ -112,15 +112,18 @@ cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
   return operation;
 }
 
-cublasLtMatmulPreferenceOpaque_t preference_for(std::size_t workspace_bytes) {
+cublasLtMatmulPreferenceOpaque_t preference_for(const LibraryProduct& product, std::size_t workspace_bytes) {
   cublasLtMatmulPreferenceOpaque_t preference{};
   NEARLIGHT_CALL_LT(cublasLtMatmulPreferenceInit_internal, &preference, sizeof(preference));
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     NEARLIGHT_CALL_LT(cublasLtMatmulPreferenceSetAttribute, &preference, attribute, &value, sizeof(value));
   };
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{workspace_bytes});
-  // The other ways of splitting the depth add up in the result's dtype.
-  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  // The other ways of splitting the depth add up in the result's dtype. Plain float32 is slow without them.
+  const bool is_plain_layer =
+      product.operand_dtype == DType::f32 && !product.allows_tf32 && product.order == Depth::along_rows;
+  if (!is_plain_layer)
+    set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   for (const auto operand :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
@@ -147,7 +150,7 @@ Recipe work_out(cublasLtHandle_t handle, const LibraryProduct& product, int coun
   Recipe recipe{operand(product.rows, product.order != Depth::down_columns),
                 operand(product.columns, product.order == Depth::along_rows),
                 layout_of(product.result_dtype, product.rows, product.columns, count), operation_of(product)};
-  auto preference = preference_for(workspace_bytes);
+  auto preference = preference_for(product, workspace_bytes);
   cublasLtMatmulHeuristicResult_t choice{};
   int choices = 0;
   NEARLIGHT_CALL_LT(cublasLtMatmulAlgoGetHeuristic, handle, &recipe.operation, &recipe.right, &recipe.left,

@@ -39,6 +39,12 @@ def full_float32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
+@pytest.fixture
+def set_tf32():
+    yield lambda is_on: torch.set_float32_matmul_precision("high" if is_on else "highest")
+    torch.set_float32_matmul_precision("highest")
+
+
 @pytest.fixture(params=["portable", "cublaslt"])
 def gpu_variant(request, gpu):
     calls.force_gpu_variant(request.param)

@@ -1,4 +1,4 @@
-"""Inference with 16-bit parameters, which the kernels read as they are."""
+"""Inference in which the kernels read the parameters as they are."""
 
 import copy
 
@@ -58,6 +58,18 @@ def test_every_family(gpu, family, dtype):
 def test_narrow_wide_and_odd_sizes(gpu, shape, hidden, grn):
     block = MetaStyleBlock(shape[1], grn=grn, layer_scale=not grn, hidden=hidden)
     assert_serves(block, image(shape, gpu, dtype=torch.bfloat16))
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+@pytest.mark.parametrize("grn", [False, True])
+def test_a_wide_block_in_float32_on_few_tokens(gpu, set_tf32, grn, tf32):
+    set_tf32(tf32)
+    original, patched = pair(MetaStyleBlock(1544, grn=grn, layer_scale=not grn, hidden=520).eval(), gpu)
+    x = image((3, 1544, 7, 9), gpu)
+    exact = original.double()(x.double()) - x
+    for ours, right in zip(patched(x).double() - x, exact, strict=True):
+        assert error(ours, right) < (7e-4 if tf32 else 1e-5)
+    assert sum("direct_filter" in name for name in kernels_of(lambda: patched(x))) == 1
 
 
 @pytest.mark.parametrize("form", [form for form in test_patch_filters.FORMS if form != "PyTorch's RMSNorm"])

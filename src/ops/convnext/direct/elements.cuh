@@ -6,13 +6,15 @@
 
 namespace nearlight::convnext::direct {
 
-/// Calls `visit` with a value of the 16-bit type that everything has.
+/// Calls `visit` with a value of the type that everything has.
 template <class Visitor>
 void with_type_of(const Call& call, const Visitor& visit) {
   if (call.problem.dtype == DType::bf16) {
     visit(__nv_bfloat16{});
-  } else {
+  } else if (call.problem.dtype == DType::f16) {
     visit(__half{});
+  } else {
+    visit(float{});
   }
 }
 
@@ -21,8 +23,9 @@ __device__ cuda::Octet octet_at(const void* tensor, std::int64_t offset) {
   return cuda::PackedOctet<T>::load(tensor, offset).unpacked();
 }
 
-__device__ inline void prefetch_at(const void* tensor, std::int64_t offset) {
-  ptx::prefetch_to_l2(static_cast<const std::uint16_t*>(tensor) + offset);
+template <class T>
+__device__ void prefetch_at(const void* tensor, std::int64_t offset) {
+  ptx::prefetch_to_l2(static_cast<const T*>(tensor) + offset);
 }
 
 }  // namespace nearlight::convnext::direct

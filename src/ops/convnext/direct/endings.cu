@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kThreads) direct_residual(const __grid_constan
   const auto token = static_cast<int>(offset / problem.shape.channels);
   const auto channel = static_cast<int>(offset % problem.shape.channels);
   const void* layer_scale = call.parameters.layer_scale;
-  if (token == 0 && layer_scale != nullptr) prefetch_at(layer_scale, channel);
+  if (token == 0 && layer_scale != nullptr) prefetch_at<T>(layer_scale, channel);
   ptx::wait_for_previous_kernel();
   if (token >= problem.shape.tokens()) return;
   const Octet scales = layer_scale == nullptr ? Octet::ones() : octet_at<T>(layer_scale, channel);

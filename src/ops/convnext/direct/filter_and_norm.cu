@@ -45,9 +45,9 @@ __global__ void __launch_bounds__(kThreads, 3) direct_filter(const __grid_consta
   const int channel = min(first_channel + own, shape.channels - Octet::kSize);
   const int token = block_index() / groups * kPixels + thread_index() / kOctets;
   const int weights = min(kChannels, shape.channels - first_channel) * tap_count;
-  prefetch_at(call.parameters.dwconv_weight,
-              first_channel * tap_count + min(thread_index() * 32, weights - 1));
-  prefetch_at(call.parameters.dwconv_bias, channel);
+  prefetch_at<T>(call.parameters.dwconv_weight,
+                 first_channel * tap_count + min(thread_index() * 32, weights - 1));
+  prefetch_at<T>(call.parameters.dwconv_bias, channel);
   // Waiting first keeps the kernels of later blocks off the GPU.
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
@@ -109,8 +109,8 @@ __global__ void __launch_bounds__(kThreads) direct_norm(const __grid_constant__ 
   const int token = block_index() * kWarps + warp_index();
   if (token == 0) {
     for_each_octet(channels, [&](int c) {
-      prefetch_at(call.parameters.norm_weight, c);
-      prefetch_at(call.parameters.norm_bias, c);
+      prefetch_at<T>(call.parameters.norm_weight, c);
+      prefetch_at<T>(call.parameters.norm_bias, c);
     });
   }
   ptx::wait_for_previous_kernel();

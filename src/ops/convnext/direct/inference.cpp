@@ -7,6 +7,7 @@
 #include "cuda/library_product.hpp"
 #include "nearlight/runtime.hpp"
 #include "ops/convnext/direct/steps.hpp"
+#include "ops/convnext/rounding.hpp"
 #include "ops/convnext/validate.hpp"
 
 namespace nearlight::convnext::direct {
@@ -16,7 +17,17 @@ constexpr std::string_view kOperation = "convnext::forward";
 
 // Folding moves each weight six times more, and the fused kernels then move each token less. Small products
 // are bound by latency, so there the fewer steps win.
-bool pays(const Shape& shape) {
+bool pays(const ForwardProblem& problem) {
+  const Shape& shape = problem.shape;
+  if (problem.dtype == DType::f32) {
+    // Narrow weights are folded in no time. On more tokens, split operands beat plain float32.
+    constexpr int kWidestFolded = 512;
+    constexpr int kFewestSplitTokens = 512;
+    constexpr int kMostFastTokensPerChannel = 3;
+    return shape.channels > kWidestFolded &&
+           shape.tokens() < (problem.precision == Precision::fast ? kMostFastTokensPerChannel * shape.channels
+                                                                  : kFewestSplitTokens);
+  }
   constexpr int kMostTokensPerChannel = 6;
   constexpr std::int64_t kMostMultiplications = 300'000'000;
   return shape.tokens() <= kMostTokensPerChannel * shape.channels ||
@@ -26,9 +37,12 @@ bool pays(const Shape& shape) {
 Call lay_out(Call call, WorkspaceCarver& carver) {
   const Shape& shape = call.problem.shape;
   const std::int64_t tokens = shape.tokens();
+  const auto bytes_of = [&](int columns) {
+    return static_cast<std::size_t>(tokens * columns) * size_of(call.problem.dtype);
+  };
   call.filtered = carver.take<float>(tokens * shape.channels);
-  call.normalized = carver.take<std::uint16_t>(tokens * shape.channels);
-  call.activated = carver.take<std::uint16_t>(tokens * shape.hidden);
+  call.normalized = carver.take_bytes(bytes_of(shape.channels));
+  call.activated = carver.take_bytes(bytes_of(shape.hidden));
   call.global_norm = carver.take<float>(std::int64_t{shape.batch} * shape.hidden);
   call.library = carver.take_bytes(cuda::kLibraryWorkspaceBytes);
   return call;
@@ -43,7 +57,7 @@ void run_steps(const Call& call, StreamView stream) {
   const auto multiply = [&](const void* input, int inputs, const void* weight, const void* bias, void* result,
                             int outputs, const void* addend) {
     cuda::run({cuda::Depth::along_rows, problem.shape.tokens(), outputs, inputs, problem.dtype, input, weight,
-               problem.dtype, result, bias, addend},
+               problem.dtype, result, bias, addend, allows_tf32(problem.shape, problem.precision)},
               {stream, call.library, cuda::kLibraryWorkspaceBytes});
   };
   launch_filter_and_norm(call, stream);
@@ -61,9 +75,8 @@ void run_steps(const Call& call, StreamView stream) {
 
 std::optional<Inference> Inference::of(const ForwardArguments& arguments, const Options& options) {
   const DType dtype = arguments.branch_dtype;
-  if (dtype == DType::f32 || arguments.x.dtype != dtype ||
-      arguments.parameters.expand_weight.dtype != dtype || !arguments.x.device.is_cuda() || arguments.saved ||
-      arguments.pixel_tokens || !options.variant.empty())
+  if (arguments.x.dtype != dtype || arguments.parameters.expand_weight.dtype != dtype ||
+      !arguments.x.device.is_cuda() || arguments.saved || arguments.pixel_tokens || !options.variant.empty())
     return std::nullopt;
 #if NEARLIGHT_HAS_CUDA
   if (!cuda::has_library_products()) return std::nullopt;
@@ -90,7 +103,7 @@ std::optional<Inference> Inference::of(const ForwardArguments& arguments, const 
       check_forward({kOperation, "x", arguments.x, Pointers::required}, as_floats, options);
   problem.parameters = {};
   if (problem.x.layout != Layout::nhwc || problem.y.layout != Layout::nhwc || problem.shape.tokens() == 0 ||
-      !pays(problem.shape))
+      !pays(problem))
     return std::nullopt;
   return Inference(arguments.x.device, problem, parameters);
 }

@@ -1,4 +1,4 @@
-// Inference that reads 16-bit parameters as they are, with no copy of a weight. It serves the Python package.
+// Inference that reads the parameters as they are, with no copy of a weight. It serves the Python package.
 #pragma once
 
 #include <cstddef>

@@ -27,8 +27,8 @@ __global__ void __launch_bounds__(kThreads) direct_norms(const __grid_constant__
   const std::int64_t sample = block_index() / groups;
   const int first = block_index() % groups * kNormChannels;
   const int k = min(first + thread_index() % kNormOctets * Octet::kSize, shape.hidden - Octet::kSize);
-  prefetch_at(call.parameters.grn_weight, k);
-  prefetch_at(call.parameters.grn_bias, k);
+  prefetch_at<T>(call.parameters.grn_weight, k);
+  prefetch_at<T>(call.parameters.grn_bias, k);
   ptx::wait_for_previous_kernel();
 
   Octet sums{};
