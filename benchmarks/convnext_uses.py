@@ -33,7 +33,7 @@ Steps = dict[str, Step]
 """Nearlight's is "ours", and the others are its peers."""
 
 SIDE_OF_WIDTH = {40: 56, 96: 56, 192: 28, 384: 14, 768: 7, 1536: 7, 2816: 7}
-FORMS: dict[str, dict[str, Any]] = {"V1": {}, "V2": {"use_grn": True, "ls_init_value": None}}
+FORMS: dict[str, dict[str, Any]] = {"V1": {}, "V2": {"use_grn": True, "ls_init_value": None}, "LoRA": {}}
 PRECISIONS = {
     "float32": torch.float32,
     "tf32": torch.float32,
@@ -42,7 +42,8 @@ PRECISIONS = {
     "bfloat16-weights": torch.bfloat16,
 }
 SLOWER = 0.95  # of eager's speed; closer than this is noise
-CLOSE = 1.05  # a point under this is timed again, for longer
+# A point's timings: their share of `--seconds`, their rounds, and the gain at which the next is left out.
+LOOKS = ((1 / 40, 1, 1.15), (1 / 8, 5, 0.98), (3 / 4, 21, 0.0))
 
 
 def milliseconds(step: Step, count: int, device: torch.device) -> float:
@@ -109,6 +110,12 @@ def images(batch: int, channels: int, side: int) -> Tensor:
     return torch.randn(batch, side, side, channels).permute(0, 3, 1, 2)
 
 
+def with_lora(model: Any) -> Any:
+    import peft
+
+    return peft.inject_adapter_in_model(peft.LoraConfig(r=8, target_modules=["fc1", "fc2"]), model)
+
+
 def twins(model: Any) -> dict[str, Any]:
     ours = copy.deepcopy(model.to(memory_format=torch.channels_last))
     nearlight.patch(ours)
@@ -144,6 +151,11 @@ def frozen(_: str) -> Steps:
     return {name: step_of(model, x.requires_grad_(), torch.bfloat16) for name, model in models.items()}
 
 
+def lora(_: str) -> Steps:
+    x, models = images(64, 3, 224), twins(with_lora(convnext.convnext_tiny()))
+    return {name: step_of(model, x, torch.bfloat16) for name, model in models.items()}
+
+
 class OwnCode(nn.Module):
     """Runs the PyTorch operators that one of Nearlight's sequence blocks stands for, which are Vocos's."""
 
@@ -172,12 +184,12 @@ def dense_masked_block(block: Any, x: Tensor, v: Tensor) -> Any:
 
 
 class MaskedEncoder(nn.Module):
-    """convnextv2_base without its head. `is_dense` multiplies by the mask, instead of packing the tokens."""
+    """convnextv2_base without its head, on a new mask each step. `is_dense` multiplies by it."""
 
-    def __init__(self, visible: Tensor, *, is_dense: bool) -> None:
+    def __init__(self, *, is_dense: bool) -> None:
         super().__init__()
         model = convnext.convnextv2_base()
-        self.visible, self.is_dense = visible, is_dense
+        self.is_dense = is_dense
         self.dense_block: Any = dense_masked_block
         self.downsampling = nn.ModuleList([model.stem, *(stage.downsample for stage in model.stages[1:])])
         self.stages = nn.ModuleList(
@@ -188,20 +200,24 @@ class MaskedEncoder(nn.Module):
         if not is_dense:
             nearlight.patch(self.downsampling)
 
-    def _dense_stage(self, blocks: Any, x: Tensor) -> Tensor:
-        v = nn.functional.interpolate(self.visible[:, None].to(x.dtype), x.shape[2:])
+    def _dense_stage(self, blocks: Any, x: Tensor, visible: Tensor) -> Tensor:
+        v = nn.functional.interpolate(visible[:, None].to(x.dtype), x.shape[2:])
         x = v * x
         for block in blocks:
             x = self.dense_block(block, x, v)
         return x
 
     def forward(self, x: Tensor) -> Tensor:
-        patches = None if self.is_dense else Mask(self.visible)
+        patches: Any
+        if self.is_dense:
+            patches = (torch.rand(len(x), 49, device=x.device).argsort(1) < 19).view(-1, 7, 7)
+        else:
+            patches = Mask.random(len(x), 7, 7, kept=19, device=x.device)
         blocks: Any
         for downsample, blocks in zip(self.downsampling, self.stages, strict=True):
             x = downsample(x)
-            if patches is None:
-                x = self._dense_stage(blocks, x)
+            if self.is_dense:
+                x = self._dense_stage(blocks, x, patches)
                 continue
             mask = patches.resized(x.shape[2], x.shape[3])
             tokens = mask.pack(x)
@@ -212,13 +228,13 @@ class MaskedEncoder(nn.Module):
 
 
 def masked(compiles: str) -> Steps:
-    visible = (torch.rand(128, 49).argsort(1) < 19).view(-1, 7, 7)
-    ours = MaskedEncoder(visible, is_dense=False)
-    dense: Any = MaskedEncoder(visible, is_dense=True)
+    ours = MaskedEncoder(is_dense=False)
+    dense: Any = MaskedEncoder(is_dense=True)
     if compiles == "model":
         dense = torch.compile(dense, fullgraph=True, dynamic=False)
     elif compiles == "blocks":
         dense.dense_block = torch.compile(dense_masked_block, fullgraph=True, dynamic=False)
+        nearlight.patch(dense.downsampling)  # or the peer would lose time in layers that stay eager
     x, models = images(128, 3, 224), {"ours": ours, "eager" if compiles == "nothing" else "compiled": dense}
     return {name: step_of(model, x, torch.bfloat16) for name, model in models.items()}
 
@@ -227,6 +243,7 @@ USES = {
     "float32": ("`convnext_atto`, batch 64, float32 with PyTorch's defaults, training", float32_atto),
     "one-image": ("`convnext_tiny` in bfloat16, one image, in a CUDA graph", one_image),
     "frozen": ("`convnext_tiny` frozen, batch 64, bf16 autocast, the input's gradient", frozen),
+    "lora": ("`convnext_tiny` with LoRA of rank 8, batch 64, bf16 autocast, training", lora),
     "vocos": ("eight Vocos blocks, batch 32, 1000 frames, bf16 autocast, training", vocos),
     "masked": ("`convnextv2_base`'s masked encoder, batch 128, bf16 autocast, training", masked),
 }
@@ -257,7 +274,8 @@ def time_uses(names: list[str], options: argparse.Namespace) -> None:
 @functools.cache
 def block_twins(form: str, channels: int, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
     with device:
-        return twins(convnext.ConvNeXtBlock(channels, **FORMS[form]).to(dtype))
+        block = convnext.ConvNeXtBlock(channels, **FORMS[form]).to(dtype)
+        return twins(with_lora(block) if form == "LoRA" else block)
 
 
 class Point(NamedTuple):
@@ -293,10 +311,11 @@ class Point(NamedTuple):
 def gain_at(point: Point, options: argparse.Namespace) -> float:
     steps = point.steps(options.device)
     warm_up(steps)
-    times = compare(steps, options.seconds / 40, 1, options.device)
-    if times["eager"] / times["ours"] < CLOSE:
-        times = compare(steps, options.seconds / 5, 5, options.device)
-    return times["eager"] / times["ours"]
+    for share, rounds, enough in LOOKS:
+        times = compare(steps, options.seconds * share, rounds, options.device)
+        if (gain := times["eager"] / times["ours"]) >= enough:
+            break
+    return gain
 
 
 def sweep(options: argparse.Namespace) -> bool:
@@ -356,7 +375,7 @@ def main() -> int:
         "--profile", action="store_true", help="list the kernels of uses and of slower points"
     )
     parser.add_argument("--start-when", type=Path, metavar="FILE", help="warm up, and time once FILE exists")
-    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=["V1", "V2"])
     parser.add_argument("--widths", type=int, nargs="+", choices=SIDE_OF_WIDTH, default=list(SIDE_OF_WIDTH))
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 4, 16, 64, 256])
     parser.add_argument(

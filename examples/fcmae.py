@@ -40,9 +40,9 @@ class Autoencoder(nn.Module):
         self.mask_token = nn.Parameter(torch.zeros(4 * width, 1, 1))
         self.decoder = nn.Sequential(ConvNeXtV2Block(4 * width), nn.Conv2d(4 * width, PATCH**2, 1))
 
-    def forward(self, images: torch.Tensor, visible: torch.Tensor) -> torch.Tensor:
+    def forward(self, images: torch.Tensor, patches: Mask) -> torch.Tensor:
         """The mean squared error of the hidden patches."""
-        x, patches = images, Mask(visible)
+        x, visible = images, patches.visible
         for stage in self.stages:
             x = stage(x, patches)
         guesses = self.decoder(torch.where(visible[:, None], x, self.mask_token))
@@ -66,9 +66,9 @@ def main() -> None:
     optimiser = torch.optim.AdamW(model.parameters(), 2e-3)
     for step in range(1, options.steps + 1):
         images = digits[torch.randint(len(digits), (options.batch,), device=device)]
-        ranks = torch.rand(options.batch, PATCHES**2, device=device).argsort(1)
+        patches = Mask.random(options.batch, PATCHES, PATCHES, kept=VISIBLE, device=device)
         with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-            loss = model(images, (ranks < VISIBLE).view(-1, PATCHES, PATCHES))
+            loss = model(images, patches)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -8,6 +8,7 @@
 #include "call.hpp"
 #include "core/workspace.hpp"
 #include "ops/convert/convert.hpp"
+#include "ops/convert/dither.hpp"
 #include "ops/convnext/direct/inference.hpp"
 
 namespace nearlight::binding {
@@ -138,7 +139,9 @@ class Pass {
   /// Python has made the images dense, and allocated the results. What else is `given` may need a copy.
   enum class Origin : std::uint8_t { prepared, given };
 
-  explicit Pass(std::string_view operation) : operation_(operation) {}
+  /// `axes` are those of x, y and their gradients: "bchw", or a sequence's "bcw" or "bwc".
+  explicit Pass(std::string_view operation, std::string_view axes = "bchw")
+      : operation_(operation), axes_(axes) {}
 
   [[nodiscard]] const Array& leader() const { return leader_; }
 
@@ -156,6 +159,16 @@ class Pass {
     if (std::ranges::count(kFloats, array.view.dtype) == 0) refuse_dtype(name, text_of(array.dtype));
     if (leader_.kind == nullptr) leader_ = array;
     return std::move(array.view);
+  }
+
+  /// A sequence becomes an image one pixel high.
+  TensorView image(std::string_view argument, nb::handle tensor) {
+    const bool leads = leader_.kind == nullptr;
+    TensorView given = view(argument, tensor);
+    if (axes_.size() == 3 && given.rank() == 3)
+      given = one_row_high(axes_ == "bcw" ? given : given.permuted({0, 2, 1}));
+    if (leads) leader_.view = given;
+    return given;
   }
 
   std::optional<TensorView> view_if_given(std::string_view argument, nb::handle tensor, Origin origin) {
@@ -182,7 +195,8 @@ class Pass {
       return all[index].is_none() ? std::nullopt : std::optional(squeezed(argument, index));
     };
     const bool lacks_filter = all[0].is_none() && all[1].is_none();  // only gradients may
-    return {lacks_filter ? TensorView{} : view("dwconv_weight", all[0], origin),
+    const TensorView filter = lacks_filter ? TensorView{} : view("dwconv_weight", all[0], origin);
+    return {axes_.size() == 3 && filter.rank() == 3 ? one_row_high(filter) : filter,
             lacks_filter ? TensorView{} : squeezed("dwconv_bias", 1),
             squeezed("norm_weight", 2),
             squeezed("norm_bias", 3),
@@ -235,7 +249,16 @@ class Pass {
     return TensorView::row_major(dense.data, dense.dtype, dense.device, shape);
   }
 
+  static TensorView one_row_high(const TensorView& row) {
+    return {row.data,
+            row.dtype,
+            row.device,
+            {row.shape[0], row.shape[1], 1, row.shape[2]},
+            {row.strides[0], row.strides[1], 0, row.strides[2]}};
+  }
+
   std::string_view operation_;
+  std::string_view axes_;
   Array leader_;
   std::vector<nb::object> copies_;
 };
@@ -244,16 +267,17 @@ constexpr Pass::Origin kGiven = Pass::Origin::given;
 constexpr Pass::Origin kPrepared = Pass::Origin::prepared;
 
 void block_forward(nb::handle x, nb::handle parameters, nb::handle sample_scale, nb::handle y,
-                   const nb::list& saved, const nb::tuple& fields, std::string variant) {
+                   const nb::list& saved, std::string_view axes, const nb::tuple& fields,
+                   std::string variant) {
   constexpr std::string_view kOperation = "convnext::forward";
-  Pass pass(kOperation);
+  Pass pass(kOperation, axes);
   const Settings settings(kOperation, fields);
   convnext::ForwardArguments arguments{
-      .x = pass.view("x", x),
+      .x = pass.image("x", x),
       .parameters = pass.parameters(nb::tuple(parameters), kGiven),
       .sample_scale = pass.view_if_given("sample_scale", sample_scale, kGiven),
       .branch_dtype = settings.branch_dtype(),
-      .y = pass.view("y", y),
+      .y = pass.image("y", y),
       .saved =
           saved.empty() ? std::nullopt : std::optional(pass.saved(nb::tuple(nb::handle(saved)), kPrepared)),
       .pixel_tokens = pass.pixel_tokens(settings.pixel_tokens())};
@@ -273,21 +297,21 @@ void block_forward(nb::handle x, nb::handle parameters, nb::handle sample_scale,
 
 /// Either `grad_x` or `gradients` may be None, where it is not wanted.
 void block_backward(nb::handle grad_y, nb::handle x, nb::handle parameters, nb::handle sample_scale,
-                    nb::handle saved, nb::handle grad_x, nb::handle gradients, const nb::tuple& fields,
-                    std::string variant) {
+                    nb::handle saved, nb::handle grad_x, nb::handle gradients, std::string_view axes,
+                    const nb::tuple& fields, std::string variant) {
   using convnext::Gradients;
   constexpr std::string_view kOperation = "convnext::backward";
-  Pass pass(kOperation);
+  Pass pass(kOperation, axes);
   const Settings settings(kOperation, fields);
   Gradients wanted = grad_x.is_none() ? Gradients::parameters : Gradients::all;
   if (gradients.is_none()) wanted = Gradients::input;
   convnext::BackwardArguments arguments{
-      .grad_y = pass.view("grad_y", grad_y),
-      .x = pass.view("x", x),
+      .grad_y = pass.image("grad_y", grad_y),
+      .x = pass.image("x", x),
       .parameters = pass.parameters(nb::tuple(parameters), kGiven),
       .saved = pass.saved(nb::tuple(saved), kGiven),
       .sample_scale = pass.view_if_given("sample_scale", sample_scale, kGiven),
-      .grad_x = wanted == Gradients::parameters ? TensorView{} : pass.view("grad_x", grad_x),
+      .grad_x = wanted == Gradients::parameters ? TensorView{} : pass.image("grad_x", grad_x),
       .grad_parameters = wanted == Gradients::input ? convnext::Parameters{}
                                                     : pass.parameters(nb::tuple(gradients), kPrepared),
       .wanted = wanted,
@@ -299,13 +323,38 @@ void block_backward(nb::handle grad_y, nb::handle x, nb::handle parameters, nb::
       [&](const Context& context) { convnext::backward(arguments, context, options); });
 }
 
+/// `total` is a new, row-major matrix.
+void dither_in_place(nb::handle total, nb::handle weight, int dropped_bits) {
+  constexpr std::string_view kOperation = "dither";
+  constexpr int kMostBits = 22;
+  constexpr std::int64_t kMostExtent = 1 << 20;
+  Pass pass(kOperation);
+  const TensorView sum = pass.view("total", total);
+  const TensorView base = pass.view("weight", weight, kGiven);
+  if (sum.rank() != 2 || std::ranges::max(sum.shape) > kMostExtent || sum.dtype != DType::f32 ||
+      !sum.is_row_major())
+    Name{kOperation, "total"}.fail(PyExc_ValueError, "must be a layer's matrix in float32, row-major");
+  if (base.shape != sum.shape || base.dtype != sum.dtype || base.device != sum.device)
+    Name{kOperation, "weight"}.fail(PyExc_ValueError, "must have the shape, dtype and device of total");
+  if (dropped_bits < 1 || dropped_bits > kMostBits)
+    Name{kOperation, "dropped_bits"}.fail(PyExc_ValueError, "must be from 1 to " + std::to_string(kMostBits));
+  const convert::Dither job{.total = static_cast<float*>(sum.data),
+                            .weight = static_cast<const float*>(base.data),
+                            .rows = static_cast<int>(sum.shape[0]),
+                            .columns = static_cast<int>(sum.shape[1]),
+                            .dropped_bits = dropped_bits};
+  run(pass.leader(), [&](StreamView stream) { convert::run(job, sum.device, stream); });
+}
+
 }  // namespace
 
 void bind_convnext(nb::module_& module) {
   const auto given = nb::arg();
   const auto any = nb::arg().none();
-  module.def("convnext_forward", block_forward, given, given, any, given, given, given, given);
-  module.def("convnext_backward", block_backward, given, given, given, any, given, any, any, given, given);
+  module.def("convnext_forward", block_forward, given, given, any, given, given, given, given, given);
+  module.def("convnext_backward", block_backward, given, given, given, any, given, any, any, given, given,
+             given);
+  module.def("dither_in_place", dither_in_place);
   module.def("convnext_needs_expanded", [](int gpu, bool is_bfloat16, int channels, int hidden, bool is_erf,
                                            std::string variant) {
     return convnext::needs_expanded(

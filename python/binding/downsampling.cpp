@@ -80,7 +80,7 @@ void layer_backward(nb::handle grad_y, const nb::tuple& parameters, const nb::tu
   take.run(downsampling::BackwardArguments{
       take.given("grad_y", grad_y), take.parameters(parameters), take.saved(saved),
       take.if_prepared("grad_x", gradients[0]), take.if_prepared("grad_conv_weight", gradients[1]),
-      take.prepared("grad_conv_bias", gradients[2]), take.prepared("grad_norm_weight", gradients[3]),
+      take.if_prepared("grad_conv_bias", gradients[2]), take.prepared("grad_norm_weight", gradients[3]),
       take.prepared("grad_norm_bias", gradients[4])});
 }
 

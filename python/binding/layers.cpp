@@ -1,5 +1,5 @@
-// The usual cases of `unchanged_layers` and `_parameters` in nearlight._block, which every call of a patched
-// block asks. Whatever is not plainly the same is left to those functions.
+// The usual cases of `unchanged_layers` and `parameters_of` in nearlight._block, which every call of a
+// patched block asks, and the key of its route. Whatever is not plainly the same is left to Python.
 #include <algorithm>
 #include <array>
 #include <vector>
@@ -14,6 +14,8 @@ struct ModuleAttributes {
   nb::handle modules = PyUnicode_InternFromString("_modules");
   nb::handle parameters = PyUnicode_InternFromString("_parameters");
   nb::handle training = PyUnicode_InternFromString("training");
+  nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
+  nb::handle is_neg = PyUnicode_InternFromString("is_neg");
   std::array<nb::handle, 4> hooks{
       PyUnicode_InternFromString("_forward_hooks"), PyUnicode_InternFromString("_forward_pre_hooks"),
       PyUnicode_InternFromString("_backward_hooks"), PyUnicode_InternFromString("_backward_pre_hooks")};
@@ -128,11 +130,48 @@ nb::object same_parameters(const nb::list& modules, const nb::tuple& places, nb:
   return parameters;
 }
 
+/// Whether each reader gives the very object that stands at its place in `values`.
+bool reads_same_objects(const nb::list& readers, const nb::list& values) {
+  for (std::size_t index = readers.size(); index-- > 0;) {
+    if (!readers[index]().is(values[index])) return false;
+  }
+  return true;
+}
+
+/// Equal for two calls only if their tensors differ in nothing but their values and addresses. None if one of
+/// them cannot be described at once.
+nb::object fingerprint(nb::handle x, const nb::list& parameters) {
+  constexpr std::uintptr_t kImageAlignment = 16;
+  constexpr std::size_t kUsualLength = 96;
+  const ModuleAttributes& names = module_attributes();
+  std::vector<std::int64_t> numbers;
+  numbers.reserve(kUsualLength);
+  const auto add = [&](nb::handle tensor) {
+    const std::optional<TensorView> view = peek(tensor);
+    if (!view) return false;
+    numbers.insert(numbers.end(), {static_cast<std::int64_t>(view->dtype), std::ssize(view->shape),
+                                   nb::getattr(tensor, names.requires_grad).is(nb::handle(Py_True)) ? 1 : 0});
+    numbers.insert(numbers.end(), view->shape.begin(), view->shape.end());
+    numbers.insert(numbers.end(), view->strides.begin(), view->strides.end());
+    if (!tensor.is(x)) return true;
+    numbers.push_back(view->device.is_cuda() ? view->device.index : -1);  // the parameters' is the same
+    return reinterpret_cast<std::uintptr_t>(view->data) % kImageAlignment == 0 &&
+           !x.attr(names.is_neg)().is(nb::handle(Py_True));
+  };
+  if (!add(x)) return nb::none();
+  for (const nb::handle parameter : parameters) {
+    if (!parameter.is_none() && !add(parameter)) return nb::none();
+  }
+  return nb::bytes(numbers.data(), numbers.size() * sizeof(std::int64_t));
+}
+
 }  // namespace
 
 void bind_layers(nb::module_& module) {
   module.def("same_layers", same_layers);
   module.def("same_parameters", same_parameters);
+  module.def("reads_same_objects", reads_same_objects);
+  module.def("fingerprint", fingerprint);
 }
 
 }  // namespace nearlight::binding

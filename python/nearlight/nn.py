@@ -167,16 +167,17 @@ class ConvNeXtV2Block(_NeedsNoPatch, _PlainBlock):
         mask = mask if isinstance(mask, Mask) else Mask(mask)
         if x.dim() != 4:
             mask.check_tokens(x)
-            return as_result(self._on_tokens(x, mask))
+            return self._on_tokens(x, mask)
         mask = mask.resized(x.shape[2], x.shape[3])
         return as_result(mask.unpack(self._on_tokens(mask.pack(x), mask)))
 
-    def _on_tokens(self, tokens: torch.Tensor, mask: Mask) -> torch.Tensor:
-        x = as_image(tokens, "bwc")
-        y = run_kernels(self, (x,), {}, mask.pixel_tokens)
-        if y is None:
-            y = self._after_filter(x, as_image(mask.pack(self.dwconv(mask.unpack(tokens))), "bwc"))
-        return as_given(y, "bwc")
+    def _on_tokens(self, tokens: torch.Tensor, mask: Mask) -> Any:
+        y = run_kernels(self, (tokens,), {}, mask.pixel_tokens)
+        if y is not None:
+            return y
+        filtered = mask.pack(self.dwconv(mask.unpack(tokens)))
+        y = self._after_filter(as_image(tokens, "bwc"), as_image(filtered, "bwc"))
+        return as_result(as_given(y, "bwc"))
 
 
 class ConvNeXtBlock1d(_NeedsNoPatch, _PlainBlock1d):

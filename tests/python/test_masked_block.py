@@ -120,6 +120,19 @@ def test_it_is_as_accurate_as_autocast(gpu):
     assert_as_accurate(results, step(dense, x, dtype=torch.bfloat16), exact_step(dense, x))
 
 
+def test_a_random_mask_keeps_its_count_and_favours_no_pixel(device):
+    torch.manual_seed(0)
+    mask = Mask.random(2000, 2, 3, kept=2, device=device)
+    assert torch.equal(mask.pixels, Mask(mask.visible).pixels)
+    assert (mask.visible.float().mean(0) - 1 / 3).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(("name", "value"), [("batch", -1), ("height", 0), ("width", 2.0), ("kept", 7)])
+def test_a_bad_size_of_a_random_mask_is_named(name, value):
+    with pytest.raises(ValueError, match=f"Mask: {name} must be an integer .*, but is {value}"):
+        Mask.random(**{"batch": 1, "height": 2, "width": 3, "kept": 2, name: value})
+
+
 def test_a_graph_that_fx_traced_refuses_a_mask():
     traced = torch.fx.symbolic_trace(ConvNeXtV2Block(16))
     with pytest.raises(AssertionError, match="mask"):

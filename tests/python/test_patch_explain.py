@@ -135,17 +135,31 @@ def test_a_very_wide_block_runs_its_own_code_on_few_tokens(device, compiled):
         (1544, 3087, "bfloat16", False),
         (1544, 3088, "bfloat16", True),
         (1544, 1, "bfloat16 inference", True),
+        (1544, 2, "bfloat16 inference in NCHW", False),
+        (1544, 1, "tf32 inference", True),
+        (1544, 1, "float32 inference", True),
+        (1544, 2, "float32 inference in NCHW", False),
     ],
 )
-def test_how_few_tokens_are_too_few_depends_on_the_products(gpu, monkeypatch, channels, tokens, way, runs):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", way == "tf32")
+def test_how_few_tokens_are_too_few_depends_on_the_products(gpu, set_tf32, channels, tokens, way, runs):
+    set_tf32("tf32" in way)
     dtype = torch.bfloat16 if "bfloat16" in way else torch.float32
     _, patched = pair(MetaStyleBlock(channels, hidden=64).to(dtype), gpu)
     autocast = torch.autocast("cuda", enabled=way == "autocast")
     with fallbacks() as said, autocast, torch.set_grad_enabled("inference" not in way):
-        patched(image((1, channels, 1, tokens), gpu, dtype=dtype))
+        x = image((1, channels, 1, tokens), gpu, dtype=dtype)
+        patched(x.contiguous() if "NCHW" in way else x)
     assert ran_kernels(patched) == [runs]
     assert len(said) == (not runs)
+
+
+@pytest.mark.parametrize(("channels", "runs"), [(1024, True), (1032, False)])
+def test_a_very_wide_block_without_grn_leaves_the_cpu_to_pytorch(channels, runs):
+    _, patched = pair(MetaStyleBlock(channels, hidden=8, grn=False), "cpu")
+    with fallbacks() as said:
+        patched(image((2, channels, 16, 16), "cpu"))
+    assert ran_kernels(patched) == [runs]
+    assert ["as quick that way on the CPU" in warning for warning in said] == [True] * (not runs)
 
 
 def test_a_dynamic_size_is_not_split_at_too_few_tokens():

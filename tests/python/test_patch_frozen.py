@@ -75,6 +75,20 @@ def test_the_gradient_of_a_frozen_block_can_be_differentiated(device, norm, way)
     assert_close(results, penalty(original.double(), torch.float64), 1e-4)
 
 
+def test_a_second_derivative_ignores_what_new_memory_holds(device):
+    """Deterministic mode fills new memory with NaN."""
+    _, patched = pair(FAMILIES["meta_v2"](16).requires_grad_(False), device)
+    x = image((2, 16, 6, 5), device).requires_grad_()
+    expected = torch.autograd.grad(patched(x).sum(), x)[0]
+    torch.use_deterministic_algorithms(True)
+    try:
+        total = patched(x).sum()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    for _ in range(2):
+        assert_close({"dx": torch.autograd.grad(total, x, create_graph=True)[0].detach()}, {"dx": expected})
+
+
 @pytest.mark.parametrize("trains_x", [False, True])
 def test_second_derivatives_behind_a_frozen_filter(device, trains_x):
     def penalty(block, dtype):

@@ -1,5 +1,6 @@
 """PEFT's LoRA on the kernels. PEFT takes seconds to import, so all its tests are here."""
 
+import contextlib
 import copy
 import functools
 import pickle
@@ -233,6 +234,32 @@ def test_dithering_keeps_a_new_adapter_idle_and_a_nan_in_sight(dropped):
     assert folded(weight, down, up, dropped)[3].isnan().all()
 
 
+@pytest.mark.parametrize("dropped", [13, 16])
+@pytest.mark.parametrize("shape", [(8, 24), (40, 520), (3, 1024)])
+def test_dithering_gives_the_same_bits_on_every_device_and_layout(device, shape, dropped):
+    weight = image(shape, "cpu")
+    total = weight + 1e-3 * image(shape, "cpu", seed=2)
+    expected = torch.ops.nearlight.dithered(total, weight, dropped)
+    assert 0 < (expected - total).abs().max() < 2.0 ** (dropped - 23) * total.abs().max()
+    for lay_out in (torch.clone, lambda matrix: matrix.T.contiguous().T):
+        found = lora._dithered(lay_out(total.to(device)), lay_out(weight.to(device)), dropped)
+        assert torch.equal(found.cpu(), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "total", "weight", "dropped"),
+    [
+        ("total", torch.zeros(8), torch.zeros(8), 16),
+        ("total", torch.zeros(2, 8).half(), torch.zeros(2, 8), 16),
+        ("weight", torch.zeros(2, 8), torch.zeros(1, 8), 16),
+        ("dropped_bits", torch.zeros(2, 8), torch.zeros(2, 8), 0),
+    ],
+)
+def test_dithering_names_a_bad_argument(name, total, weight, dropped):
+    with pytest.raises(ValueError, match=f"dither: {name} must"):
+        torch.ops.nearlight.dithered(total, weight, dropped)
+
+
 @traces_peft
 def test_dithered_adapters_can_be_compiled_and_exported(monkeypatch):
     """The CPU's kernels round nothing, so here they are said to."""
@@ -312,6 +339,22 @@ def test_dropout_in_evaluation_and_merged_dora_keep_the_kernels():
     for model in (original, patched):
         model.merge_adapter()
     check(original, patched, x, 0)
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=traces_peft)])
+def test_a_wide_block_runs_its_own_code_while_an_adapter_is_at_work(device, set_tf32, compiled):
+    set_tf32(True)
+    widest = 320 if device.type == "cpu" else 1024
+    for channels in (widest, widest + 8):
+        torch.compiler.reset()
+        _, patched = twins(MetaStyleBlock(channels, hidden=8), device, config(["pwconv2"]))
+        call = torch.compile(patched, fullgraph=True, backend="eager") if compiled else patched
+        warns = pytest.warns(nearlight.FallbackWarning, match="quicker that way with a LoRA adapter")
+        with warns if channels > widest else contextlib.nullcontext():
+            call(x := image((1, channels, 2, 2), device))
+    patched.merge_adapter()
+    patched(x)
+    assert last_call(patched).startswith("ran the kernels")
 
 
 def test_another_method_of_peft_is_skipped():

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nearlight._block.layouts import strides_of
+from nearlight._block.layouts import CHANNELS_LAST, CONTIGUOUS, strides_of
 from nearlight._library import native
-from nearlight._memory import Allocate, allocator, empty_channels_last
+from nearlight._memory import allocator
 from nearlight._torch import torch
 from nearlight._uncompiled import constant_when_compiled
 
@@ -36,6 +36,8 @@ _GRADIENTS = {
 _ALIGNMENT = 16  # of an image, in bytes
 
 Tensors = Sequence[torch.Tensor | None]
+Room = tuple[tuple[Any, ...], tuple[Any, ...], torch.dtype]
+"""The shape, strides and dtype of a result."""
 
 
 class Settings(NamedTuple):
@@ -65,8 +67,9 @@ def force_gpu_variant(name: str | None) -> None:
     _gpu_variant = name or ""
 
 
-def forces_gpu_variant() -> bool:
-    return bool(_gpu_variant)
+def gpu_variant() -> str:
+    """The one that is forced, if any."""
+    return _gpu_variant
 
 
 @functools.cache
@@ -89,9 +92,18 @@ def nearest_format(image: torch.Tensor) -> torch.memory_format:
     return torch.channels_last if image.stride(1) == 1 else torch.contiguous_format
 
 
+def is_aligned(image: torch.Tensor) -> bool:
+    """And no lazy view."""
+    return image.data_ptr() % _ALIGNMENT == 0 and not image.is_neg()
+
+
+def is_readable(image: torch.Tensor) -> bool:
+    return is_dense(image) and is_aligned(image)
+
+
 def readable(image: torch.Tensor, model: torch.Tensor | None = None) -> torch.Tensor:
     """The image if the library can read it, or else a copy, in the layout of `model` if there is one."""
-    if is_dense(image) and image.data_ptr() % _ALIGNMENT == 0 and not image.is_neg():
+    if is_readable(image):
         return image
     if model is None and is_dense(image):
         return image.clone()
@@ -102,10 +114,15 @@ def row_major(tensors: Tensors) -> list[torch.Tensor | None]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-def _empty_image(allocate: Allocate, x: torch.Tensor) -> torch.Tensor:
+def _room_like(x: torch.Tensor) -> Room:
     if is_dense(x):
-        return allocate(tuple(x.shape), x.stride(), x.dtype)
-    return torch.empty_like(x, memory_format=nearest_format(x))
+        return tuple(x.shape), x.stride(), x.dtype
+    return tuple(x.shape), strides_of(CHANNELS_LAST if x.stride(1) == 1 else CONTIGUOUS, x), x.dtype
+
+
+def allocated(like: torch.Tensor, rooms: Sequence[Room | None]) -> list[Any]:
+    allocate = allocator(like)
+    return [None if room is None else allocate(*room) for room in rooms]
 
 
 def check_image(name: str, image: torch.Tensor) -> None:
@@ -113,54 +130,54 @@ def check_image(name: str, image: torch.Tensor) -> None:
         raise ValueError(f"convnext: {name} must have shape [B, C, H, W], but has {list(image.shape)}")
 
 
-def forward_results(x: torch.Tensor, parameters: Tensors, settings: Settings, *, save: bool) -> list[Any]:
-    """Room for y and, for training, x̂, r, Z and g. Z may be None, and g is without GRN."""
-    allocate, shape = allocator(x), tuple(x.shape)
-    y = (
-        allocate(shape, strides_of(settings.layout, x), x.dtype)
-        if settings.layout
-        else _empty_image(allocate, x)
-    )
+def forward_rooms(
+    x: torch.Tensor, parameters: Tensors, settings: Settings, *, save: bool
+) -> list[Room | None]:
+    """For y and, in training, x̂, r, Z and g. Z may have none, and g has none without GRN."""
+    shape = tuple(x.shape)
+    y = (shape, strides_of(settings.layout, x), x.dtype) if settings.layout else _room_like(x)
     if not save:
         return [y]
     branch_dtype = settings.branch_dtype
     weight = parameters[_EXPAND_WEIGHT]
     assert weight is not None
-    (b, _, h, w), k = shape, weight.shape[0]
+    (b, c, h, w), k = shape, weight.shape[0]
     has_grn = parameters[_GRN_WEIGHT] is not None
     return [
         y,
-        empty_channels_last(allocate, shape, branch_dtype),
-        allocate((b, h, w), (h * w, w, 1), torch.float32),
+        (shape, (h * w * c, 1, w * c, c), branch_dtype),
+        ((b, h, w), (h * w, w, 1), torch.float32),
         # Inductor takes any saved 4-D tensor for an NCHW image, and would transpose Z and transpose it back.
-        allocate((b, h * w, k), (h * w * k, k, 1), branch_dtype) if settings.saves_expanded else None,
-        allocate((b, k), (k, 1), torch.float32) if has_grn else None,
+        ((b, h * w, k), (h * w * k, k, 1), branch_dtype) if settings.saves_expanded else None,
+        ((b, k), (k, 1), torch.float32) if has_grn else None,
     ]
 
 
-def backward_results(x: torch.Tensor, parameters: Tensors, wanted: str) -> list[Any]:
-    """Room for the gradients that are `wanted`.
+def backward_rooms(x: torch.Tensor, parameters: Tensors, wanted: str) -> list[Room | None]:
+    """For the gradients that are `wanted`.
 
     The parameters are row-major. A gradient has their strides on axes of size 1 too, which DDP compares.
     """
     if wanted not in _GRADIENTS:
         raise ValueError(f"convnext: wanted must be one of {list(_GRADIENTS)}, but is {wanted!r}")
-    allocate, (has_x, first) = allocator(x), _GRADIENTS[wanted]
+    has_x, first = _GRADIENTS[wanted]
     return [
-        _empty_image(allocate, x) if has_x else None,
+        _room_like(x) if has_x else None,
         *[None] * first,
-        *[None if p is None else allocate(tuple(p.shape), p.stride(), p.dtype) for p in parameters[first:]],
+        *[None if p is None else (tuple(p.shape), p.stride(), p.dtype) for p in parameters[first:]],
     ]
 
 
 def forward(
     x: torch.Tensor, parameters: Tensors, sample_scale: torch.Tensor | None, settings: Settings, *, save: bool
 ) -> list[Any]:
-    x = readable(x)
-    results = forward_results(x, parameters, settings, save=save)
+    """x must be `readable`."""
+    results = allocated(x, forward_rooms(x, parameters, settings, save=save))
     y = results[0]
-    written = y if is_dense(y) else torch.empty_like(x)
-    native().convnext_forward(x, parameters, sample_scale, written, results[1:], settings, _gpu_variant)
+    written = y if settings.layout == CHANNELS_LAST or is_dense(y) else torch.empty_like(x)
+    native().convnext_forward(
+        x, parameters, sample_scale, written, results[1:], "bchw", settings, _gpu_variant
+    )
     if written is not y:
         y.copy_(written)
     return results
@@ -175,10 +192,12 @@ def backward(
     settings: Settings,
     wanted: str,
 ) -> list[Any]:
-    x, parameters = readable(x), row_major(parameters)
-    results = backward_results(x, parameters, wanted)
+    is_x, x = grad_y is x, readable(x)
+    if wanted != "input":
+        parameters = row_major(parameters)
+    results = allocated(x, backward_rooms(x, parameters, wanted))
     saved = readable(saved[0]), saved[1], saved[2] if settings.saves_expanded else None, saved[3]
-    inputs = readable(grad_y, x), x, parameters, sample_scale, saved
+    inputs = x if is_x else readable(grad_y, x), x, parameters, sample_scale, saved
     gradients = None if wanted == "input" else results[1:]
-    native().convnext_backward(*inputs, results[0], gradients, settings, _gpu_variant)
+    native().convnext_backward(*inputs, results[0], gradients, "bchw", settings, _gpu_variant)
     return results

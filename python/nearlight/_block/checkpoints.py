@@ -21,6 +21,11 @@ _CHECKPOINT = "torch.utils.checkpoint"
 _top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
 
 
+def saves_plainly() -> bool:
+    """Whether it is known that no hook packs what autograd saves."""
+    return _top_hooks is not None and _top_hooks(False) is None
+
+
 def _pass_from_hooks() -> Pass | None:
     hooks = _top_hooks(False)  # type: ignore[misc]
     if hooks is None or getattr(hooks[0], "__module__", None) != _CHECKPOINT:

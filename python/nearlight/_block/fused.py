@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from nearlight import _library
-from nearlight._block import lora, operators
+from nearlight._block import lora, operators, routes
 from nearlight._block.calls import PARAMETERS, Settings, needs_expanded
 from nearlight._block.checkpoints import as_in_forward_pass
 from nearlight._block.layouts import as_given, as_image, as_result, output_layout
@@ -21,7 +21,7 @@ from nearlight._block.precision import float32_precision
 from nearlight._block.recipe import ATTRIBUTE, Recipe, path_in, unchanged_layers
 from nearlight._block.recognition import recognise
 from nearlight._block.symbolic import Unsupported
-from nearlight._block.worth import FEW_TOKENS, has_too_few_tokens
+from nearlight._block.worth import why_slower
 from nearlight._torch import torch
 from nearlight._uncompiled import constant_when_compiled
 
@@ -123,8 +123,8 @@ def _choose(block: Any, weighed: torch.Tensor | None) -> Choice | str:
     recipe: Recipe | str = getattr(block, ATTRIBUTE)
     if isinstance(recipe, str):
         return recipe
-    if weighed is not None and has_too_few_tokens(recipe, weighed):
-        return FEW_TOKENS
+    if weighed is not None and (reason := why_slower(block, recipe, weighed)):
+        return reason
     found = observer() or unchanged_layers(block, recipe)
     return found if isinstance(found, str) else (recipe, *found)
 
@@ -141,7 +141,10 @@ def result_dtypes(
 def run_kernels(
     block: Any, args: Sequence[Any], kwargs: Mapping[str, Any], pixel_tokens: torch.Tensor | None = None
 ) -> Any:
-    """The block's output, or None where the original must run, be it only to raise its usual error."""
+    """The block's output, or None where the original must run, be it only to raise its usual error.
+
+    With `pixel_tokens`, the input and the output are packed tokens, [B, N, C].
+    """
     # Someone who wrapped the patched forward method still calls it after `unpatch`.
     log: Log | None = getattr(block, LOG, None)
     exporting, compiling = is_exporting(), torch.compiler.is_compiling()
@@ -160,7 +163,11 @@ def run_kernels(
         may_be_recomputed = torch.is_grad_enabled() and not compiling
         weighed = None if exporting or pixel_tokens is not None else x
         chosen = as_in_forward_pass(block, _choose, weighed) if may_be_recomputed else _choose(block, weighed)
-        result = chosen if isinstance(chosen, str) else _run(*chosen, args, kwargs, pixel_tokens, exporting)
+        if isinstance(chosen, str):
+            result = chosen
+        else:
+            eager_log = None if compiling or exporting else log
+            result = _run(*chosen, args, kwargs, pixel_tokens, exporting, eager_log)
     if isinstance(result, str):
         if isinstance(x, torch.fx.Proxy):
             return None
@@ -209,7 +216,7 @@ def fault_of_image(x: torch.Tensor, axes: str, channels: int) -> str:
     return "" if x.is_cpu else f"is on the {x.device.type} device"
 
 
-def _parameters(
+def parameters_of(
     recipe: Recipe,
     layers: list[Any],
     x: torch.Tensor,
@@ -230,16 +237,21 @@ def _parameters(
         parameter: Any = None
         if place is not None:
             layer, name, shape = place
-            parameter = parameter_of(layers[layer], name)
+            parameter = _parameter_of(layers[layer], name)
             if type(parameter) not in plain or parameter.shape != shape:
-                return f"no longer has a plain tensor of its former shape as {path_of(recipe, layer, name)}"
+                return f"no longer has a plain tensor of its former shape as {_path_of(recipe, layer, name)}"
             if parameter.device != device:
-                return f"has {path_of(recipe, layer, name)} on another device than its input"
+                return f"has {_path_of(recipe, layer, name)} on another device than its input"
             dtype = parameter.dtype
             if dtype != branch and not (autocast and dtype in DTYPES):
-                return f"has {path_of(recipe, layer, name)} in {dtype}, but computes in {branch}"
+                return f"has {_path_of(recipe, layer, name)} in {dtype}, but computes in {branch}"
         parameters.append(parameter)
     return parameters
+
+
+def _drop_scale(drop_path: Any, x: torch.Tensor, rank: int, dtype: torch.dtype) -> Any:
+    """The block's own module draws, in the dtype that it would have seen: the random stream is the same."""
+    return drop_path(x.new_ones((x.shape[0], 1, 1, 1)[:rank], dtype=dtype)).float().flatten()
 
 
 def _run(
@@ -250,25 +262,46 @@ def _run(
     kwargs: Mapping[str, Any],
     pixel_tokens: torch.Tensor | None,
     exporting: bool,
+    log: Log | None,
 ) -> tuple[Any, Ran] | str:
+    """Only an eager call has a `log`, which keeps the route for the next."""
     x, condition = args[0], None
     if len(args) > 1 or len(kwargs) > 0 or recipe.is_adaptive:
         condition = _condition(recipe, args[1:], kwargs, exporting)
         if isinstance(condition, str):
             return condition
-    if fault := fault_of_image(x, recipe.axes, recipe.channels):
-        return fault
-    device, on_gpu = x.device, x.is_cuda
+    on_gpu = x.is_cuda
     kind = "cuda" if on_gpu else "cpu"
     autocast = torch.is_autocast_enabled(kind)
     branch = torch.get_autocast_dtype(kind) if autocast else x.dtype
+    precision = "accurate"
+    if branch == torch.float32:
+        precision = float32_precision(runs_on_cudnn=on_gpu and len(recipe.convolutions) == 3)
+    drop_path: Any = None if recipe.drop_path is None else layers[recipe.drop_path]
+    drops = drop_path is not None and drop_path.training
+    axes = recipe.axes if pixel_tokens is None else "bwc"
+
+    key, route, scale = None, None, None
+    own: Any = None
+    if log is not None and not (adapters or recipe.zeros or recipe.is_adaptive):
+        own = _library.native().same_parameters(layers, recipe.parameters, x, autocast, PLAIN_TENSORS)
+        key, route = own and routes.key_of(x, own, autocast, branch, precision, drops, axes), log.route
+    if key is not None and route is not None and key == route.key:
+        if drops:
+            scale = _drop_scale(drop_path, x, len(recipe.axes), route.scaled_dtype)
+        return route.run(x, own, scale, pixel_tokens), route.ran
+
+    given, x = x, x if pixel_tokens is None else as_image(x, axes)
+    if fault := fault_of_image(x, recipe.axes, recipe.channels):
+        return fault
+    device = x.device
     if branch != torch.float32 and (not on_gpu or branch not in DTYPES):
         return f"computes in {branch} on the {'GPU' if on_gpu else 'CPU'}"
     if recipe.norm_eps is None and branch != torch.float32:
         return "has an RMSNorm without an eps, whose default for 16 bits depends on PyTorch's version"
 
     plain = _EXPORTED_TENSORS if exporting else PLAIN_TENSORS
-    parameters = _parameters(recipe, layers, x, branch, autocast, plain)
+    parameters = parameters_of(recipe, layers, x, branch, autocast, plain)
     if isinstance(parameters, str):
         return parameters
     for adapter in adapters:
@@ -280,31 +313,25 @@ def _run(
     if dtypes is None:
         return f"adds its input of {x.dtype} in place to a branch of {branch}"
 
-    scale = None
-    if recipe.drop_path is not None and layers[recipe.drop_path].training:
-        # The block's own module draws, in the dtype that it would have seen: the random stream is the same.
-        ones = x.new_ones((x.shape[0], 1, 1, 1)[: x.dim()], dtype=dtypes[0])
-        scale = layers[recipe.drop_path](ones).float().flatten()
+    if drops:
+        scale = _drop_scale(drop_path, x, len(recipe.axes), dtypes[0])
     if condition is not None:
         for index in _NORM_PARAMETERS:
             parameters[index] = torch.nn.functional.embedding(condition, parameters[index]).flatten()
-    is_sequence = len(recipe.axes) == 3
-    if is_sequence:
+    if len(recipe.axes) == 3:
         x, parameters[0] = as_image(x, recipe.axes), parameters[0].unsqueeze(2)
     weights = [parameters[index] for index in recipe.convolutions]
-    layout = output_layout(recipe.steps, x, weights, drops=scale is not None)
+    layout = output_layout(recipe.steps, x, weights, drops=drops)
     for index, length in recipe.zeros:
         # Serving takes the parameters as they are only if all have one dtype. Training widens them.
         dtype = torch.float32 if torch.is_grad_enabled() else parameters[_EXPAND_WEIGHT].dtype
         parameters[index] = torch.zeros(length, dtype=dtype, device=device)
-    precision = "accurate"
-    if branch == torch.float32:
-        precision = float32_precision(runs_on_cudnn=on_gpu and len(weights) == 3)
     if adapters:
         dropped = lora.dropped_bits(branch, tf32=on_gpu and precision == "fast")
         lora.fold(parameters, adapters, recipe.linear_layers, kind if autocast else None, dropped)
     if x.dtype != dtypes[1]:
-        x = x.to(dtypes[1])
+        given = given.to(dtypes[1])
+        x = given if len(axes) == 4 else as_image(given, axes)
     eps = _FLOAT32_EPS if recipe.norm_eps is None else recipe.norm_eps
     saves_expanded = True
     if branch != torch.float32 and torch.is_grad_enabled() and not exporting:
@@ -322,17 +349,23 @@ def _run(
         pixel_tokens,
         saves_expanded,
     )
+    ran = branch, precision, len(adapters)
+    if log is not None and key is not None:
+        route = routes.Route(key, ran, x, parameters, settings, axes, dtypes[0])
+        if route.is_open:
+            log.route = route
+            return route.run(given, own, scale, pixel_tokens), ran
     y = (operators.exported_block if exporting else operators.block)(x, parameters, scale, settings)
-    return as_result(as_given(y, recipe.axes)) if is_sequence else y, (branch, precision, len(adapters))
+    return y if len(axes) == 4 else as_result(as_given(y, axes)), ran
 
 
-def parameter_of(module: Any, name: str) -> Any:
+def _parameter_of(module: Any, name: str) -> Any:
     """DataParallel's replicas keep theirs as attributes."""
     parameter = module._parameters.get(name)
     return getattr(module, name, None) if parameter is None else parameter
 
 
-def path_of(recipe: Recipe, layer: int, name: str) -> str:
+def _path_of(recipe: Recipe, layer: int, name: str) -> str:
     return f"{path_in(recipe.layers, layer)}.{name}" if layer else name
 
 

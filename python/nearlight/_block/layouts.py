@@ -3,7 +3,7 @@
 They follow from the order of its operands, its permutes and copies, and the strides of x and of the
 convolutions' weights. So the block's steps are replayed on a tiny image, and PyTorch's own rules decide.
 
-A layout names, for each axis, the axes whose extents multiply to its stride: "chw,,cw,c" is channels last.
+A layout names, for each axis, the axes whose extents multiply to its stride, as `CHANNELS_LAST` does.
 """
 
 import functools
@@ -16,6 +16,7 @@ from nearlight._block.modes import without_modes
 from nearlight._torch import torch
 from nearlight._uncompiled import constant_when_compiled
 
+CHANNELS_LAST, CONTIGUOUS = "chw,,cw,c", "chw,hw,w,"
 _AXES = "bchw"
 _TINY = (2, 3, 5, 7)  # primes, so that a stride tells its factors
 _CHANNELS = _TINY[1]

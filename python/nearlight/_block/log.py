@@ -44,6 +44,7 @@ class Log:
 
     def __init__(self, warn: Callable[[str], bool]) -> None:
         self.warn = warn
+        self.route: Any = None  # of the last call that had one; compiled code never looks at it
         self.last: Ran | str | None = None  # a string is a reason, which continues "it …"
 
 

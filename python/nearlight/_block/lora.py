@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 from nearlight._block.calls import PARAMETERS
 from nearlight._block.modes import has_hooks
+from nearlight._block.operators import is_watched
+from nearlight._block.registration import define
+from nearlight._library import native
 from nearlight._torch import torch
 from nearlight._uncompiled import constant_when_compiled
 
@@ -18,8 +21,6 @@ Module = torch.nn.Module
 BASE_LAYERS = (torch.nn.Linear, torch.nn.Conv2d)
 _SOURCE = "peft.tuners.lora.layer"
 _WEIGHTS = (PARAMETERS.index("expand_weight"), PARAMETERS.index("project_weight"))  # each bias follows
-# Multiples of these, modulo 1, spread evenly along rows, along columns and over the plane (the R2 sequence).
-_ROW_STEP, _COLUMN_STEP = 0.2451223338, 0.4301597090
 
 
 class Adapter(NamedTuple):
@@ -30,7 +31,7 @@ class Adapter(NamedTuple):
 
 
 @constant_when_compiled
-def _is_lora_class(kind: Any) -> bool:
+def is_lora_class(kind: Any) -> bool:
     return (
         kind.__module__ == _SOURCE
         and kind.__name__ in ("Linear", "Conv2d")
@@ -40,7 +41,7 @@ def _is_lora_class(kind: Any) -> bool:
 
 def without_lora(module: Any) -> Any:
     """The base layer if the module is a LoRA layer around a plain one, and else the module."""
-    if module is not None and _is_lora_class(type(module)) and type(module.base_layer) in BASE_LAYERS:
+    if module is not None and is_lora_class(type(module)) and type(module.base_layer) in BASE_LAYERS:
         return module.base_layer
     return module
 
@@ -107,23 +108,35 @@ def dropped_bits(branch: torch.dtype, *, tf32: bool) -> int:
     return 13 if branch == torch.float16 or tf32 else 0
 
 
-def _dithered(total: torch.Tensor, weight: torch.Tensor, dropped: int) -> torch.Tensor:
-    """`total`, moved so that it differs from `weight` by whole steps of the narrow type.
+def _copy(total: torch.Tensor, *_: Any) -> torch.Tensor:
+    return total.clone(memory_format=torch.contiguous_format)
 
-    Rounding to nearest would take a weight that the type holds exactly back to itself, and the adapter with
-    it. Yet over a row of K entries an adapter adds up to √K times more than rounding errors do. So each entry
-    steps with the probability that keeps its mean. The thresholds are fixed, so calls repeat bit for bit.
-    """
-    size = 1 << dropped
-    steps = (int(_ROW_STEP * size) | 1, int(_COLUMN_STEP * size) | 1)
-    rows = torch.arange(0, total.shape[0] * steps[0], steps[0], dtype=torch.int32, device=total.device)
-    columns = torch.arange(0, total.shape[1] * steps[1], steps[1], dtype=torch.int32, device=total.device)
-    thresholds = (rows[:, None] + columns) & (size - 1)
-    # The weight's own last bits are left to the kernels, so an adapter of zeros changes nothing.
-    last_bits = weight - (weight.view(torch.int32) & -size).view(torch.float32)
-    exact = total.detach() - last_bits
-    stepped = ((exact.view(torch.int32) + thresholds) & -size).view(torch.float32)
-    return total + (stepped - exact)
+
+def _dithered_copy(total: torch.Tensor, weight: torch.Tensor, dropped: int) -> torch.Tensor:
+    native().dither_in_place(total := _copy(total), weight, dropped)
+    return total
+
+
+define(
+    "dithered(Tensor total, Tensor weight, int dropped_bits) -> Tensor",
+    _dithered_copy,
+    _copy,
+    lambda _, gradient: (gradient, None, None),
+    lambda ctx, inputs, output: None,
+)
+
+
+def _dithered(total: torch.Tensor, weight: torch.Tensor, dropped: int) -> Any:
+    """src/ops/convert/dither.hpp has the rule. Gradients pass as if `total` had not moved."""
+    if is_watched() or not total.is_contiguous():
+        return torch.ops.nearlight.dithered(total, weight, dropped)
+    native().dither_in_place(total, weight, dropped)  # nothing has saved it
+    return total
+
+
+def _matrix(weight: torch.Tensor) -> torch.Tensor:
+    matrix = weight if weight.dim() == 2 else weight.flatten(1)
+    return matrix if matrix.dtype == torch.float32 else matrix.float()
 
 
 def fold(
@@ -143,10 +156,9 @@ def fold(
             own = [adapter for adapter in adapters if adapter.layer == layers[index]]
             if not own:
                 continue
-            total = weight = parameters[at].flatten(1).float()
+            total = weight = _matrix(parameters[at])
             for _, down, up, scale in own:
-                a, b = down.weight.flatten(1).float(), up.weight.flatten(1).float()
-                total = torch.addmm(total, b * scale, a)
+                total = torch.addmm(total, _matrix(up.weight), _matrix(down.weight), alpha=scale)
                 if up.bias is not None:
                     parameters[at + 1] = parameters[at + 1] + up.bias.float() * scale
-            parameters[at] = _dithered(total, weight.detach(), dropped) if dropped else total
+            parameters[at] = _dithered(total, weight, dropped) if dropped else total

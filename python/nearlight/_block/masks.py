@@ -30,7 +30,7 @@ def pixels_of(pixel_tokens: torch.Tensor, count: int) -> torch.Tensor:
 class Mask:
     """Which pixels of a batch of images are visible. Every sample must keep the same number.
 
-    Making one waits for the GPU, to count them. Its methods do not.
+    Making one waits for the GPU, to count them. Its methods do not, nor does `Mask.random`.
 
     Args:
         visible: bool [B, H, W], True where a pixel is visible.
@@ -51,6 +51,24 @@ class Mask:
             )
         self._index(visible, counts[0])
 
+    @staticmethod
+    def random(
+        batch: int, height: int, width: int, *, kept: int, device: torch.device | str | None = None
+    ) -> "Mask":
+        """Each sample keeps `kept` pixels, drawn evenly from PyTorch's random numbers on `device`."""
+        for name, value, least in (("batch", batch, 0), ("height", height, 1), ("width", width, 1)):
+            if type(value) is not int or value < least:
+                raise ValueError(f"Mask: {name} must be an integer of at least {least}, but is {value!r}")
+        if type(kept) is not int or not 0 <= kept <= height * width:
+            raise ValueError(f"Mask: kept must be an integer from 0 to {height * width}, but is {kept!r}")
+        ranks = torch.rand(batch, height * width, device=device).argsort(1)
+        return _CountedMask((ranks < kept).view(batch, height, width), kept)
+
+    @property
+    def visible(self) -> torch.Tensor:
+        """bool [B, H, W]."""
+        return self.pixel_tokens >= 0
+
     def _index(self, visible: torch.Tensor, count: int) -> None:
         tokens = visible.flatten(1).cumsum(1, dtype=torch.int32).view(visible.shape) - 1
         self.pixel_tokens = tokens.masked_fill(~visible, -1)
@@ -58,13 +76,13 @@ class Mask:
 
     def resized(self, height: int, width: int) -> "Mask":
         """The same patches, on images that are a whole multiple of its size."""
-        _, h, w = self.pixel_tokens.shape
+        b, h, w = self.pixel_tokens.shape
         if height == h and width == w:
             return self
         if height % h or width % w or min(height, width) < 1:
             raise ValueError(f"Mask: {height}×{width} pixels are no multiple of its {h}×{w}")
         down, across = height // h, width // w
-        visible = (self.pixel_tokens >= 0).repeat_interleave(down, 1).repeat_interleave(across, 2)
+        visible = self.visible[:, :, None, :, None].expand(-1, h, down, w, across).reshape(b, height, width)
         return _CountedMask(visible, self.pixels.shape[1] * down * across)
 
     def pack(self, images: torch.Tensor) -> torch.Tensor:

@@ -98,16 +98,24 @@ def plain_block(
 
 
 def _plain_gradients(
-    ctx: Any, grad_y: torch.Tensor, tensors: Sequence[Any], needed: Sequence[bool], *, in_mode: bool
+    settings: Settings,
+    tensors: Sequence[Any],
+    grad_y: torch.Tensor,
+    needed: Sequence[bool],
+    *,
+    keeps_x: bool,
+    in_mode: bool,
 ) -> list[torch.Tensor | None]:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), without_modes() if in_mode else contextlib.nullcontext():
+        if not keeps_x:
+            tensors[0].data.zero_()  # unseen by the version counter, which another backward pass checks
         # Fresh views, or a weight that also went into x would have that path counted twice.
         views: list[Any] = [None if t is None else t.view_as(t) for t in tensors[:_INPUT_COUNT]]
         parameters = [None if p is None else p.float() for p in views[1:-1]]
         # x̂ / r lacks LayerNorm's mean, which LayerNorm does not see.
-        filtered = None if ctx.keeps_x else tensors[_INPUT_COUNT] / tensors[_INPUT_COUNT + 1].unsqueeze(1)
-        y = plain_block(views[0], parameters, views[-1], ctx.settings, filtered)
+        filtered = None if keeps_x else tensors[_INPUT_COUNT] / tensors[_INPUT_COUNT + 1].unsqueeze(1)
+        y = plain_block(views[0], parameters, views[-1], settings, filtered)
     wanted = [view for view, is_needed in zip(views, needed, strict=True) if is_needed]
     gradients = iter(torch.autograd.grad(y, wanted, grad_y, create_graph=create_graph))
     return [next(gradients) if is_needed else None for is_needed in needed]
@@ -125,34 +133,65 @@ def _in_format(image: torch.Tensor, form: torch.memory_format) -> torch.Tensor:
     return image.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
 
 
-def _input_gradients(ctx: Any, grad_y: torch.Tensor, needed: Sequence[bool], *, direct: bool) -> list[Any]:
-    tensors = ctx.saved_tensors
-    saved = tensors[_INPUT_COUNT:]
-    direct = direct and type(grad_y) is torch.Tensor and not torch.compiler.is_compiling()
-    # A mode that came after the forward pass sees PyTorch's own backward operators.
-    in_mode = direct and has_dispatch_mode()
-    # The kernels give neither a differentiable result nor the drop-path scale's gradient.
-    if in_mode or torch.is_grad_enabled() or needed[-1] or not saved:
-        return _plain_gradients(ctx, grad_y, tensors, needed, in_mode=in_mode)
-    x, parameters, scale = tensors[0], tensors[1 : _INPUT_COUNT - 1], tensors[_INPUT_COUNT - 1]
-    wanted = ("all" if needed[0] else "parameters") if any(needed[1:]) else "input"
-    direct = direct and torch._C._has_storage(grad_y)
-    if not any(needed[1 : 1 + FILTER_PARAMETERS]):
-        wanted = wanted if wanted == "input" else f"{wanted} but filter"
-        # The kernels then read only x's layout, so the compiler need not keep it.
-        if not (direct and grad_y.is_contiguous(memory_format=ctx.x_format)):
-            grad_y = _in_format(grad_y, ctx.x_format)
-        x = grad_y
-    if direct and not is_watched():
-        gradients = calls.backward(grad_y, x, parameters, scale, saved, ctx.settings, wanted)
-    else:
-        gradients = torch.ops.nearlight.convnext_backward(
-            grad_y, *saved, x, *parameters, scale, *ctx.settings, wanted
-        )
-    return [
-        gradient if is_needed else None
-        for gradient, is_needed in zip((*gradients, None), needed, strict=True)
-    ]
+def is_plain_backward(grad_y: torch.Tensor) -> bool:
+    """Whether the kernels may be called on it without the dispatcher, and need give no second derivative."""
+    return (
+        not (is_watched() or torch.is_grad_enabled())
+        and type(grad_y) is torch.Tensor
+        and torch._C._has_storage(grad_y)
+    )
+
+
+def wanted_of(needed: Sequence[bool]) -> str:
+    """`needed` tells of x and the parameters."""
+    if not any(needed[1:]):
+        return "input"
+    wanted = "all" if needed[0] else "parameters"
+    return wanted if any(needed[1 : 1 + FILTER_PARAMETERS]) else f"{wanted} but filter"
+
+
+class Way:
+    """How a recorded call runs its passes. `inputs` are x, the parameters and the drop-path scale."""
+
+    def __init__(self, keeps_x: bool, x_format: torch.memory_format, *, is_operator: bool = False) -> None:
+        self.keeps_x, self.x_format, self.is_operator = keeps_x, x_format, is_operator
+
+    def forward(self, settings: Settings, inputs: Sequence[Any]) -> Sequence[Any]:
+        """y, and what is saved."""
+        x, parameters, scale = inputs[0], inputs[1:-1], inputs[-1]
+        if not is_watched():
+            return calls.forward(x, parameters, scale, settings, save=True)
+        *results, global_norm = torch.ops.nearlight.convnext_forward(*inputs, *settings)
+        return *results, None if parameters[_GRN_WEIGHT] is None else global_norm
+
+    def backward(
+        self, settings: Settings, tensors: Sequence[Any], grad_y: torch.Tensor, needed: Sequence[bool]
+    ) -> list[Any]:
+        """`tensors` are the inputs, and then what was saved."""
+        saved = tensors[_INPUT_COUNT:]
+        direct = not self.is_operator and type(grad_y) is torch.Tensor and not torch.compiler.is_compiling()
+        # A mode that came after the forward pass sees PyTorch's own backward operators.
+        in_mode = direct and has_dispatch_mode()
+        # The kernels give neither a differentiable result nor the drop-path scale's gradient.
+        if in_mode or torch.is_grad_enabled() or needed[-1] or not saved:
+            return _plain_gradients(settings, tensors, grad_y, needed, keeps_x=self.keeps_x, in_mode=in_mode)
+        x, parameters, scale = tensors[0], tensors[1 : _INPUT_COUNT - 1], tensors[_INPUT_COUNT - 1]
+        wanted, direct = wanted_of(needed), direct and is_plain_backward(grad_y)
+        if not any(needed[1 : 1 + FILTER_PARAMETERS]):
+            # The kernels then read only x's layout, so the compiler need not keep it.
+            if not (direct and grad_y.is_contiguous(memory_format=self.x_format)):
+                grad_y = _in_format(grad_y, self.x_format)
+            x = grad_y
+        if direct:
+            gradients = calls.backward(grad_y, x, parameters, scale, saved, settings, wanted)
+        else:
+            gradients = torch.ops.nearlight.convnext_backward(
+                grad_y, *saved, x, *parameters, scale, *settings, wanted
+            )
+        return [
+            gradient if is_needed else None
+            for gradient, is_needed in zip((*gradients, None), needed, strict=True)
+        ]
 
 
 def _settings(arguments: Sequence[Any]) -> Settings:
@@ -171,22 +210,27 @@ def without_gaps(results: Sequence[Any]) -> tuple[torch.Tensor, ...]:
     return tuple([allocate((0,), (1,), torch.float32) if r is None else r for r in results])
 
 
+def _run(arguments: Sequence[Any], *, save: bool) -> list[Any]:
+    x, parameters, scale, settings = _split(arguments)
+    return calls.forward(calls.readable(x), parameters, scale, settings, save=save)
+
+
 def _inference(*arguments: Any) -> Any:
-    return calls.forward(*_split(arguments), save=False)[0]
+    return _run(arguments, save=False)[0]
 
 
 def _fake_inference(*arguments: Any) -> Any:
     x, parameters, _, settings = _split(arguments)
-    return calls.forward_results(x, parameters, settings, save=False)[0]
+    return calls.allocated(x, calls.forward_rooms(x, parameters, settings, save=False))[0]
 
 
 def _forward(*arguments: Any) -> Any:
-    return without_gaps(calls.forward(*_split(arguments), save=True))
+    return without_gaps(_run(arguments, save=True))
 
 
 def _fake_forward(*arguments: Any) -> Any:
     x, parameters, _, settings = _split(arguments)
-    return without_gaps(calls.forward_results(x, parameters, settings, save=True))
+    return without_gaps(calls.allocated(x, calls.forward_rooms(x, parameters, settings, save=True)))
 
 
 def _wanted(arguments: Sequence[Any]) -> Any:
@@ -203,7 +247,8 @@ def _backward(grad_y: torch.Tensor, *arguments: Any) -> Any:
 
 def _fake_backward(grad_y: torch.Tensor, *arguments: Any) -> Any:
     x, parameters, _, _ = _split(arguments[4:])
-    return without_gaps(calls.backward_results(x, calls.row_major(parameters), _wanted(arguments[4:])))
+    rooms = calls.backward_rooms(x, calls.row_major(parameters), _wanted(arguments[4:]))
+    return without_gaps(calls.allocated(x, rooms))
 
 
 def _set_up_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -213,13 +258,13 @@ def _set_up_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     if saved and inputs[1 + _GRN_WEIGHT] is None:
         saved[-1] = None
     ctx.save_for_backward(*inputs[:_INPUT_COUNT], *saved)
-    ctx.settings, ctx.keeps_x, ctx.x_format = _settings(inputs), True, calls.nearest_format(inputs[0])
+    ctx.settings, ctx.way = _settings(inputs), Way(True, calls.nearest_format(inputs[0]), is_operator=True)
 
 
 def _differentiate(ctx: Any, grad_y: torch.Tensor | None, *_: Any) -> tuple[Any, ...]:
     if grad_y is None:
         return (None,) * len(ctx.needs_input_grad)
-    gradients = _input_gradients(ctx, grad_y, ctx.needs_input_grad[:_INPUT_COUNT], direct=False)
+    gradients = ctx.way.backward(ctx.settings, ctx.saved_tensors, grad_y, ctx.needs_input_grad[:_INPUT_COUNT])
     # The dispatcher leaves out a setting that is at its default.
     return (*gradients, *(None for _ in ctx.needs_input_grad[_INPUT_COUNT:]))
 
@@ -237,50 +282,42 @@ _define(
 )
 
 
-def _run_and_save(ctx: Any, settings: Settings, inputs: Sequence[Any], kept_for_x: torch.Tensor) -> Any:
-    x, parameters, scale = inputs[0], inputs[1:-1], inputs[-1]
-    if is_watched():
-        y, *saved = torch.ops.nearlight.convnext_forward(*inputs, *settings)
-        saved[-1] = None if parameters[_GRN_WEIGHT] is None else saved[-1]
-    else:
-        y, *saved = calls.forward(x, parameters, scale, settings, save=True)
-    ctx.save_for_backward(kept_for_x, *inputs[1:], *saved)
-    ctx.settings, ctx.keeps_x, ctx.x_format = settings, kept_for_x is x, calls.nearest_format(x)
-    return y
-
-
 class ConvNeXtBlock(torch.autograd.Function):
-    """The operators without the dispatcher, whose round trips through Python cost host time."""
+    """The operators without the dispatcher, whose round trips through Python cost host time.
+
+    Where x is not kept, double backward reaches it through a second result: x less its own value.
+    """
 
     @staticmethod
-    def forward(ctx: Any, settings: Settings, *inputs: Any) -> Any:
-        return _run_and_save(ctx, settings, inputs, inputs[0])
-
-    @staticmethod
-    def backward(ctx: Any, grad_y: torch.Tensor) -> Any:
-        return (None, *_input_gradients(ctx, grad_y, ctx.needs_input_grad[1:], direct=True))
-
-
-class FrozenFilterConvNeXtBlock(torch.autograd.Function):
-    """Does not keep x. Double backward reaches it through a second result: x less its own value."""
-
-    @staticmethod
-    def forward(ctx: Any, settings: Settings, *inputs: Any) -> Any:
+    def forward(ctx: Any, way: Way, settings: Settings, *inputs: Any) -> Any:
+        y, *saved = way.forward(settings, inputs)
+        ctx.way, ctx.settings = way, settings
+        if way.keeps_x:
+            ctx.save_for_backward(*inputs, *saved)
+            return y
+        x = inputs[0]
+        difference = allocator(x)(tuple(x.shape), (0,) * x.dim(), x.dtype)  # whoever reads it zeroes it first
+        ctx.save_for_backward(difference, *inputs[1:], *saved)
         ctx.set_materialize_grads(False)
-        difference = inputs[0].new_zeros(()).expand(inputs[0].shape)
-        return _run_and_save(ctx, settings, inputs, difference), difference
+        return y, difference
 
     @staticmethod
-    def backward(ctx: Any, grad_y: torch.Tensor | None, grad_x: torch.Tensor | None) -> Any:
+    def backward(ctx: Any, grad_y: torch.Tensor | None, grad_x: torch.Tensor | None = None) -> Any:
         gradients: list[Any] = [None] * _INPUT_COUNT
         if grad_y is not None:
-            gradients = _input_gradients(ctx, grad_y, ctx.needs_input_grad[1:], direct=True)
+            gradients = ctx.way.backward(ctx.settings, ctx.saved_tensors, grad_y, ctx.needs_input_grad[2:])
         if grad_x is not None:
             gradients[0] = grad_x if gradients[0] is None else grad_x + gradients[0]
-        return None, *gradients
+        return None, None, *gradients
 
 
-_apply_block, _apply_frozen_filter = plain_apply(ConvNeXtBlock), plain_apply(FrozenFilterConvNeXtBlock)
+_apply_block = plain_apply(ConvNeXtBlock)
+
+
+def record(way: Way, settings: Settings, x: torch.Tensor, parameters: Tensors, scale: Any) -> Any:
+    """y, as a node of autograd's graph."""
+    results = _apply_block(way, settings, x, *parameters, scale)
+    return results if way.keeps_x else results[0]
 
 
 def _dense(x: torch.Tensor) -> torch.Tensor:
@@ -309,8 +346,7 @@ def block(x: torch.Tensor, parameters: Tensors, scale: torch.Tensor | None, sett
         if trains:
             return torch.ops.nearlight.convnext_forward(_dense(x), *parameters, scale, *settings)[0]
         return torch.ops.nearlight.convnext_inference(_dense(x), *parameters, scale, *settings)
+    x = calls.readable(x)
     if not trains:
         return calls.forward(x, parameters, scale, settings, save=False)[0]
-    if not trains_filter:
-        return _apply_frozen_filter(settings, calls.readable(x), *parameters, scale)[0]
-    return _apply_block(settings, calls.readable(x), *parameters, scale)
+    return record(Way(trains_filter, calls.nearest_format(x)), settings, x, parameters, scale)

@@ -12,7 +12,7 @@ _HAS_FP32_PRECISION = hasattr(torch._C, "_get_fp32_precision_getter")
 def _products_may_round() -> bool:
     """The compiler guards every graph on this setting, so a change of it compiles again."""
     if _HAS_FP32_PRECISION:  # the older getter raises once the newer setter has been used
-        return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+        return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
     return torch.get_float32_matmul_precision() != "highest"
 
 

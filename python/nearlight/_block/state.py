@@ -10,7 +10,6 @@ import enum
 import functools
 import inspect
 import numbers
-import operator
 import os
 import types
 import weakref
@@ -19,6 +18,7 @@ from typing import Any, NoReturn
 
 from nearlight._block.reads import LOOKUPS, Reads, is_trusted
 from nearlight._block.symbolic import Unsupported, is_operation
+from nearlight._library import native
 from nearlight._torch import torch
 
 Module = torch.nn.Module
@@ -80,10 +80,12 @@ class Watch(types.ModuleType):
     @property
     def holds(self) -> bool:
         try:
+            if native().reads_same_objects(self.readers, self.values):
+                return True
             now = [read() for read in self.readers]
         except RuntimeError:  # another thread is changing a container
             return False
-        return all(map(operator.is_, now, self.values)) or all(map(_is_same, now, self.values))
+        return all(map(_is_same, now, self.values))
 
 
 # Blocks that share a watch share their compiled code.

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nearlight._block.calls import is_dense, readable
-from nearlight._block.layouts import strides_of
+from nearlight._block.layouts import CHANNELS_LAST, strides_of
 from nearlight._library import native
 from nearlight._memory import Allocate, allocator, empty_channels_last
 from nearlight._torch import torch
 
 Tensor = torch.Tensor
-
-_CHANNELS_LAST = "chw,,cw,c"
 
 
 class Parameters(NamedTuple):
@@ -47,6 +45,7 @@ class Wanted(NamedTuple):
     x_dtype: torch.dtype
     grad_x: bool
     grad_conv_weight: bool
+    grad_conv_bias: bool = True  # the weight's needs it
 
 
 def as_rows(image: Tensor) -> Tensor:
@@ -79,7 +78,7 @@ def forward_results(x: Tensor, weight: Tensor, settings: Settings) -> tuple[Tens
 
 
 def laid_out(y: Tensor, layout: str) -> Tensor:
-    return y if layout == _CHANNELS_LAST else y.new_empty_strided(y.shape, strides_of(layout, y)).copy_(y)
+    return y if layout == CHANNELS_LAST else y.new_empty_strided(y.shape, strides_of(layout, y)).copy_(y)
 
 
 def forward(x: Tensor, parameters: Parameters, settings: Settings) -> tuple[Tensor, Saved]:
@@ -103,7 +102,9 @@ def backward_results(grad_y: Tensor, parameters: Parameters, wanted: Wanted) -> 
     return [
         empty_channels_last(allocate, shape, wanted.x_dtype) if wanted.grad_x else None,
         _empty_weight(allocate, weight) if wanted.grad_conv_weight else None,
-        *[allocate((length,), (1,), torch.float32) for length in (k, channels, channels)],
+        allocate((k,), (1,), torch.float32) if wanted.grad_conv_bias else None,
+        allocate((channels,), (1,), torch.float32),
+        allocate((channels,), (1,), torch.float32),
     ]
 
 

@@ -11,8 +11,7 @@ from nearlight._block.fused import (
     fault_of_image,
     is_exporting,
     observer,
-    parameter_of,
-    path_of,
+    parameters_of,
 )
 from nearlight._block.layouts import strided_output_layout
 from nearlight._block.log import LOG, Log, Ran, write_when_compiled
@@ -58,20 +57,10 @@ def _run(known: LayerRecipe, layers: list[Any], x: torch.Tensor, dtype: torch.dt
     assert recipe.norm_eps is not None
     if fault := fault_of_image(x, recipe.axes, recipe.channels):
         return fault
-    parameters: list[Any] = []
-    for place in recipe.parameters:
-        parameter: Any = None
-        if place is not None:
-            layer, name, shape = place
-            parameter = parameter_of(layers[layer], name)
-            if type(parameter) not in PLAIN_TENSORS or parameter.shape != shape:
-                return f"no longer has a plain tensor of its former shape as {path_of(recipe, layer, name)}"
-            if parameter.device != x.device or parameter.dtype not in (DTYPES if autocast else (dtype,)):
-                path = path_of(recipe, layer, name)
-                return f"has {path} on a device or in a dtype that does not fit its input"
-            if parameters and len(shape) > 1:
-                parameter = parameter.flatten()
-        parameters.append(parameter)
+    parameters = parameters_of(recipe, layers, x, dtype, autocast, PLAIN_TENSORS)
+    if isinstance(parameters, str):
+        return parameters
+    parameters[1:] = [p if p is None or p.dim() == 1 else p.flatten() for p in parameters[1:]]
     patch = parameters[0].shape[2]
     if x.shape[2] < patch or x.shape[3] < patch:
         return "gets an image that is smaller than its filter"

@@ -21,7 +21,10 @@ _SETTINGS = (
     "bool is_stem, ScalarType product_dtype, ScalarType y_dtype, float eps, str layout, bool trains=True"
 )
 _SAVED = "Tensor patches, Tensor rstd, Tensor? convolved, Tensor? mean"
-_WANTED = "SymInt height, SymInt width, ScalarType x_dtype, bool grad_x, bool grad_conv_weight"
+_WANTED = (
+    "SymInt height, SymInt width, ScalarType x_dtype, bool grad_x, bool grad_conv_weight, "
+    "bool grad_conv_bias=True"
+)
 _RESULTS = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
 _INPUT_COUNT = 1 + len(Parameters._fields)
 
@@ -92,7 +95,9 @@ def _plain_gradients(
 def _gradients(ctx: Any, grads: Sequence[Any], *, direct: bool) -> tuple[Any, ...]:
     tensors, needed, grad_y = ctx.saved_tensors, ctx.needs_input_grad, grads[0]
     saved, parameters = Saved(*tensors[:4]), Parameters(*tensors[4:])
-    wanted = Wanted._make((*ctx.image, needed[0], needed[1]))
+    wanted = Wanted._make(
+        (*ctx.image, needed[0], needed[1], needed[1] or (parameters.conv_bias is not None and needed[2]))
+    )
     direct = direct and type(grad_y) is Tensor and not torch.compiler.is_compiling()
     # A mode that came after the forward pass sees PyTorch's own backward operators.
     in_mode = direct and has_dispatch_mode()

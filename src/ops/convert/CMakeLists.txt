@@ -1,1 +1,1 @@
-nearlight_part(convert convert.cpp WITH_CUDA convert.cu)
+nearlight_part(convert convert.cpp dither.cpp WITH_CUDA convert.cu dither.cu)

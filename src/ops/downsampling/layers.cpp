@@ -206,10 +206,11 @@ class BackwardPass {
       : a_(arguments), layer_("downsampling::backward", "grad_y", a_.grad_y, a_.parameters, a_.saved) {
     const int depth = layer_.patch.depth();
     const Dims& grid = a_.grad_y.shape;
-    unfold_ = {.patch = layer_.patch,
-               .outputs = layer_.outputs,
-               .grad_bias = layer_.check.floats("grad_conv_bias", a_.grad_conv_bias, {layer_.outputs})};
+    unfold_ = {.patch = layer_.patch, .outputs = layer_.outputs};
+    if (a_.grad_conv_bias)
+      unfold_.grad_bias = layer_.check.floats("grad_conv_bias", *a_.grad_conv_bias, {layer_.outputs});
     if (a_.grad_conv_weight) {
+      if (!a_.grad_conv_bias) layer_.check.fail("grad_conv_bias", "must be given with grad_conv_weight");
       unfold_.grad_weight =
           layer_.strided("grad_conv_weight", *a_.grad_conv_weight, a_.parameters.conv_weight.shape);
       unfold_.sums = sums_ = carver.take<float>(std::int64_t{layer_.outputs} * depth);
@@ -256,7 +257,7 @@ class BackwardPass {
 
   void run(const Context& context) const {
     if (!layer_.is_stem) {
-      layer_.run(unfold_.bias_parts, context);
+      if (a_.grad_conv_bias) layer_.run(unfold_.bias_parts, context);
       through_convolution(a_.grad_y.data, context);
       channel_norm::backward(norm_, context);
       return;
@@ -289,7 +290,7 @@ class BackwardPass {
                        a_.saved.patches.data, DType::f32, sums_},
                       context);
     }
-    if (a_.grad_conv_weight || !layer_.is_stem) layer_.run(unfold_, context);
+    if (layer_.is_stem ? a_.grad_conv_weight : a_.grad_conv_bias) layer_.run(unfold_, context);
     if (layer_.is_stem && !a_.grad_x) return;
     if (!layer_.weight_is_matrix) layer_.run(fold_, context);
     layer_.multiply(

@@ -48,7 +48,7 @@ struct BackwardArguments {
 
   std::optional<TensorView> grad_x{};
   std::optional<TensorView> grad_conv_weight{};
-  TensorView grad_conv_bias{};  ///< float32, like the next two
+  std::optional<TensorView> grad_conv_bias{};  ///< float32, like the next two; the weight's needs it
   TensorView grad_norm_weight{};
   TensorView grad_norm_bias{};
 };
