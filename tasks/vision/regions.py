@@ -28,7 +28,7 @@ def blobs(draw: Draw) -> Tensor:
 def spread_along_rows(costs: Tensor) -> Tensor:
     places = torch.arange(costs.shape[2], dtype=torch.int32, device=costs.device)
     gaps = (places[:, None] - places).square()
-    return torch.cat([(some[:, :, None] + gaps).amin(3) for some in costs.split(8)])
+    return torch.cat([(some[:, :, None] + gaps).amin(3) for some in costs.contiguous().split(8)])
 
 
 def scipy_distances(masks: Tensor) -> Tensor:
