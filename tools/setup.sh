@@ -81,7 +81,7 @@ for purpose in "$@"; do
     torch)
       install_packages python3-dev
       has_torch || install_requirements torch
-      install_requirements models "$(torch_pin)"
+      install_requirements models "$(torch_pin)" --no-compile
       install_requirements blocks --no-deps
       ;;
     lint) install_requirements lint ;;
