@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
@@ -10,10 +11,15 @@ Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+@functools.cache  # closures must keep sharing their code, which the compiler guards
+def _renamed(code: CodeType) -> CodeType:
+    """PyTorch 2.4 stores a constant's result under its name, among the globals of the code that calls it."""
+    return code.replace(co_name=f"_nearlight_constant_{code.co_name}")
+
+
 def constant_when_compiled(function: Function) -> Function:
     """What torch.compiler.assume_constant_result does, without its seconds of importing the compiler."""
-    # PyTorch 2.4 stores the result among the globals of the code that it compiles, under this name.
-    function.__code__ = function.__code__.replace(co_name=f"_nearlight_constant_{function.__name__}")
+    function.__code__ = _renamed(function.__code__)
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
