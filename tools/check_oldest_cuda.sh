@@ -20,9 +20,9 @@ if [[ ! -e $target/nvvm ]]; then
   ln -s ../../nvvm "$target/nvvm"
 fi
 
-# One GPU and no optimisation: what old releases get wrong is in the compiler's front end.
+# One GPU and no optimisation of the host's code: what old releases get wrong is in the compiler's front end.
 tools=$(dirname "$(realpath "$0")")
 cmake -S "$tools/.." -B "$folder/build" -G Ninja -DNEARLIGHT_CUDA=ON -DNEARLIGHT_BUILD_TESTS=OFF -DNEARLIGHT_LINK_FMT=ON \
   -DCMAKE_BUILD_TYPE=None -DCMAKE_CUDA_COMPILER="$kit/bin/nvcc" -DNEARLIGHT_CUDA_ARCHITECTURES=90-real \
-  -DCMAKE_CUDA_FLAGS="-Xcicc -O0 -Xptxas -O0" -DCMAKE_CUDA_COMPILER_LAUNCHER="python3;$tools/checked_nvcc.py"
+  -DCMAKE_CUDA_COMPILER_LAUNCHER="python3;$tools/checked_nvcc.py"
 cmake --build "$folder/build" --parallel "$2" --target all nearlight_small_task_kernels -- -k 0
