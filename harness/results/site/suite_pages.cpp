@@ -2,6 +2,7 @@
 #include <array>
 #include <tuple>
 
+#include "base/statistics.hpp"
 #include "results/record/digest.hpp"
 #include "results/record/draft.hpp"
 #include "results/site/pages.hpp"
@@ -162,16 +163,16 @@ Html suite_map(const Families& families) {
 
 Html suite_tiles(const SuiteEntries& entries) {
   const auto measured = with_figures(entries);
-  const auto share_at = [&](std::size_t index) { return measured[index].nearness()->share; };
+  std::vector<double> shares;
+  for (const SuiteEntry& entry : measured) shares.push_back(entry.nearness()->share);
   const auto others = std::ranges::count_if(entries, [](const SuiteEntry& entry) {
     return entry.standing != nullptr && entry.nearness() == nullptr;
   });
-  const double median = (share_at((measured.size() - 1) / 2) + share_at(measured.size() / 2)) / 2;
   return html(R"(<div class="tiles three">{}{}{}</div>)",
               {tile("With a figure", std::to_string(measured.size()), "of " + counted(entries.size(), "task"),
                     others > 0 ? std::to_string(others) + " more with runs that do not count"
                                : "from passed runs of all their cases"),
-               tile("Their median", share_in_percent(median), "", "of the bound"),
+               tile("Their median", share_in_percent(median(shares)), "", "of the bound"),
                tile("Under half", std::to_string(far_from_bound(entries).size()),
                     "of " + std::to_string(measured.size()), "the most room to win")});
 }
