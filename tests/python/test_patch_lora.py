@@ -155,6 +155,29 @@ def test_changes_after_compiling_take_effect():
         assert last_call(patched).endswith("2 LoRA adapters" if adapters else "(accurate)")
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="this compiler specialises on every float")
+def test_a_scale_that_keeps_changing_is_not_compiled_again():
+    torch.compiler.reset()
+    models, x = twins(timm_block(16), "cpu"), image(SHAPE, "cpu")
+    compiled = torch.compile(models[1], fullgraph=True, backend="aot_eager")
+    for turn in range(4):
+        for model in models:
+            model.base_model.model[0].mlp.fc1.scaling["default"] = 0.3 + turn
+        with torch.no_grad(), torch._dynamo.config.patch(error_on_recompile=turn > 1):
+            assert error(compiled(x) - x, models[0](x) - x) < 2e-5
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_scale_may_be_trained(shape):
+    slopes = []
+    for model in twins(timm_block(16), "cpu"):
+        scale = torch.full(shape, 0.7, requires_grad=True)
+        model.base_model.model[0].mlp.fc1.scaling["default"] = scale
+        slopes += torch.autograd.grad(model(image(SHAPE, "cpu")).square().sum(), scale)
+    assert last_call(model).endswith("2 LoRA adapters")
+    assert error(*slopes) < 2e-5
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
 def test_a_copy_keeps_the_kernels(duplicate):
     original, patched = twins(timm_block(16), "cpu")

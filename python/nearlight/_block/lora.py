@@ -139,6 +139,13 @@ def _matrix(weight: torch.Tensor) -> torch.Tensor:
     return matrix if matrix.dtype == torch.float32 else matrix.float()
 
 
+def _with_product(total: torch.Tensor, b: torch.Tensor, a: torch.Tensor, scale: Any) -> torch.Tensor:
+    """`alpha` saves a launch, but takes no tensor, and the compiler would specialise on its value."""
+    if torch.compiler.is_compiling() or type(scale) not in (int, float):
+        return torch.addmm(total, b * scale, a)
+    return torch.addmm(total, b, a, alpha=scale)
+
+
 def fold(
     parameters: list[Any],
     adapters: Sequence[Adapter],
@@ -158,7 +165,7 @@ def fold(
                 continue
             total = weight = _matrix(parameters[at])
             for _, down, up, scale in own:
-                total = torch.addmm(total, _matrix(up.weight), _matrix(down.weight), alpha=scale)
+                total = _with_product(total, _matrix(up.weight), _matrix(down.weight), scale)
                 if up.bias is not None:
                     parameters[at + 1] = parameters[at + 1] + up.bias.float() * scale
             parameters[at] = _dithered(total, weight, dropped) if dropped else total
