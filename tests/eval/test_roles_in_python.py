@@ -163,7 +163,7 @@ def test_the_baseline_is_the_fastest_peer_that_passes(tmp_path, device):
 
 def test_a_hopeless_baseline_stops_early_and_a_peer_must_compile(tmp_path):
     calls = tmp_path / "calls"
-    counted = returning(f"(open({str(calls)!r}, 'a').write('.'), time.sleep(0.03), x * 2)[2]")
+    counted = returning(f"(open({str(calls)!r}, 'a').write('.'), time.sleep(0.04), x * 2)[2]")
     lenient = """
 def fail(graph, inputs):
     raise TypeError("no code")
@@ -181,7 +181,22 @@ torch._dynamo.config.suppress_errors = True
     (task / "peer_compile.py").write_text(returning("x * 2") + lenient)
     (case,) = evaluate(task, "--effort=standard", device="cpu").cases
     assert case["message"].startswith("the fastest baseline is the peer quick; the peer compile gets no time")
-    assert calls.read_text() == ".."
+    assert len(calls.read_text()) <= 3 + 3  # 0.2 s of timed calls would be five
+
+
+def test_a_baseline_that_is_slow_only_at_first_is_still_the_fastest(tmp_path):
+    def sleeping(seconds):
+        return "import time\ncalls = []\n" + returning(f"(calls.append(0), time.sleep({seconds}), x * 2)[2]")
+
+    task = write(
+        tmp_path / "task",
+        task_toml=HEAD + X + output() + NORM + SMALL.replace(", timed = false", ""),
+        reference_py=returning("x * 2"),
+        baseline_py=sleeping("0.05 * (len(calls) <= 3)"),
+    )
+    (task / "peer_steady.py").write_text(sleeping(0.02))
+    (case,) = evaluate(task, "--effort=standard", device="cpu").cases
+    assert case["message"] == "the fastest baseline is the task's own"
 
 
 def test_a_peer_may_be_native_and_on_request(tmp_path):

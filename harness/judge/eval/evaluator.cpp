@@ -28,8 +28,9 @@ constexpr unsigned kCheckedAtRandom = 8;
 // A slow baseline, such as a loop over a library's calls, is known well enough after this long.
 constexpr double kEnoughBaselineUs = 200'000;
 constexpr std::size_t kLongestBaselineTimeline = 64;
-// One whose best call takes this many times another's median will not be the fastest.
+// One whose best timed call takes this many times another's median will not be the fastest.
 constexpr double kHopelessRatio = 2;
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // A result of a few values may come out alike in several draws by chance.
 constexpr int kDrawsToSeeAChange = 10;
@@ -353,38 +354,35 @@ class CaseJudge {
   }
 
   // A baseline answers to the same gate, but its faults are not the solution's. It is the task's own code, so
-  // one draw serves all its calls. Returns nothing if it is clearly slower than an earlier one.
-  std::optional<Timing> time_baseline(Runner& baseline, bool is_checked) {
+  // one draw serves all its calls.
+  Timing time_baseline(Runner& baseline, bool is_checked) {
     baseline.begin_case();
     const Arguments& drawn = *baseline.hold(*drawn_);
-    std::vector<double> all_us;
-    const auto is_hopeless = [&] {
-      const bool is_warm =
-          all_us.size() > 2 || (all_us.size() == 2 && all_us.back() > kEnoughBaselineUs / 10);
-      return is_warm && result_->baseline &&
-             std::ranges::min(all_us) > kHopelessRatio * result_->baseline->median_us;
-    };
-    const auto repeat = [&](int most, int fewest, double enough_us) {
+    const auto repeat = [&](int most, int fewest, double enough_us, double hopeless_us) {
       std::vector<Sample> taken;
       double us = 0;
-      for (int done = 0; done < most && (done < fewest || us < enough_us) && !is_hopeless(); ++done)
-        us += all_us.emplace_back(taken.emplace_back(baseline.call(drawn, spec_->outputs, true)).us);
+      double best = kNever;
+      for (int done = 0; done < most && (done < fewest || (us < enough_us && best <= hopeless_us)); ++done) {
+        us += taken.emplace_back(baseline.call(drawn, spec_->outputs, true)).us;
+        best = std::min(best, taken.back().us);
+      }
       return taken;
     };
-    repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2);
-    std::vector<Sample> samples =
-        repeat(bench_->protocol.timed_calls, kScanEffort.timed_calls, kEnoughBaselineUs);
+    repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2, kNever);
+    Timing timing =
+        median_of(repeat(bench_->protocol.timed_calls, kScanEffort.timed_calls, kEnoughBaselineUs,
+                         result_->baseline ? kHopelessRatio * result_->baseline->median_us : kNever));
     const Checks checks = is_checked ? check(baseline) : Checks{};
     if (const ResultCheck* failed = first_failure(checks)) throw Failure(Verdict::wrong, failed->failure);
-    return is_hopeless() ? std::nullopt : std::optional(median_of(std::move(samples)));
+    return timing;
   }
 
   // The task's own baseline comes last, since it may be the reference, and then overwrites what is expected.
   void time_baselines(const Timing& of_solution) {
     std::string fastest;
-    const auto offer = [&](std::optional<Timing> timing, const std::string& name) {
-      if (!timing || (result_->baseline && result_->baseline->median_us <= timing->median_us)) return;
-      timing->timeline.resize(std::min(timing->timeline.size(), kLongestBaselineTimeline));
+    const auto offer = [&](Timing timing, const std::string& name) {
+      if (result_->baseline && result_->baseline->median_us <= timing.median_us) return;
+      timing.timeline.resize(std::min(timing.timeline.size(), kLongestBaselineTimeline));
       result_->baseline = std::move(timing);
       fastest = name;
     };
