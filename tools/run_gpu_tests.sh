@@ -16,6 +16,16 @@ part() {
 
 eighths_of_cores() { echo $(((cores * $1 + 7) / 8)); }
 
+# These take from 9 GB to all of the GPU's memory.
+export large='FullGpu.*:HugeCopy.*:*FarApart.*'
+
+large_google_tests() {
+  local name
+  for name in runtime permute linalg; do
+    "$build/bin/test_$name" --gtest_brief=1 --gtest_filter="$large-*/cpu" || return
+  done
+}
+
 # Each program in shards, without its cases for the CPU. ctest would start CUDA anew for each test.
 google_tests() {
   local program shards shard
@@ -27,7 +37,7 @@ google_tests() {
     esac
     for ((shard = 0; shard < shards; ++shard)); do printf '%s\t%s\t%s\n' $shards $shard "$program"; done
   done | sort -rn | tr '\t\n' '\0' | xargs -0 -n 3 -P "$(eighths_of_cores 2)" bash -c \
-    'output=$(GTEST_TOTAL_SHARDS=$0 GTEST_SHARD_INDEX=$1 "$2" --gtest_brief=1 --gtest_filter="-*/cpu" 2>&1) ||
+    'output=$(GTEST_TOTAL_SHARDS=$0 GTEST_SHARD_INDEX=$1 "$2" --gtest_brief=1 --gtest_filter="-*/cpu:$large" 2>&1) ||
        { echo "$output"; exit 1; }' && echo "They passed."
 }
 
@@ -36,7 +46,8 @@ shared=(python_tests -m "gpu and not whole_gpu" --dist loadgroup)
 
 status=0
 mapfile -t files < <(grep -rl --include='test_*.py' mark.whole_gpu tests)
-part "Tests that need the whole GPU" python_tests -m whole_gpu "${files[@]}" || status=1
+part "Python tests that need the whole GPU" python_tests -m whole_gpu "${files[@]}" || status=1
+part "C++ tests that need the whole GPU" large_google_tests || status=1
 
 # The command's tests start CUDA in hundreds of processes, which the driver serves one at a time. With two hardware
 # queues, a start takes a third as long as with eight. Their workers also need not import the libraries of models.

@@ -227,6 +227,7 @@ def test_a_kernel_that_is_right_only_for_the_timed_draws_fails_a_shipped_task(tm
     assert any(message.startswith(f"the regime '{regime}': ") for message in wrong), wrong
 
 
+@pytest.mark.whole_gpu
 def test_a_gather_with_32_bit_offsets_fails(tmp_path):
     source = """def run(table, rows):
     starts = rows.long() * table.shape[1] % 2**31

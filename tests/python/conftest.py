@@ -45,6 +45,14 @@ def set_tf32():
     torch.set_float32_matmul_precision("highest")
 
 
+@pytest.fixture(autouse=True)
+def small_cache():
+    """The workers of a parallel run share one GPU, and each would keep as much as its largest test took."""
+    yield
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 1 << 30:
+        torch.cuda.empty_cache()
+
+
 @pytest.fixture(params=["portable", "cublaslt"])
 def gpu_variant(request, gpu):
     calls.force_gpu_variant(request.param)

@@ -107,6 +107,7 @@ def test_the_gradient_of_a_sum(device):
     )
 
 
+@pytest.mark.whole_gpu
 @VERSIONS
 def test_cuda_over_two_billion_hidden_elements(gpu, family):
     """A dy that is zero but for the last rows makes a crop of the image a cheap reference."""
