@@ -26,8 +26,9 @@ from torch import nn
 from torch.nn import functional
 
 import nearlight
-from nearlight._block import lora
+from nearlight._block import lora, worth
 from nearlight._block.calls import PARAMETERS
+from nearlight._block.recipe import ATTRIBUTE
 
 SHAPE = (3, 16, 6, 5)
 # In float64, which the references use, our own block runs its own code.
@@ -378,6 +379,26 @@ def test_a_wide_block_runs_its_own_code_while_an_adapter_is_at_work(device, set_
     patched.merge_adapter()
     patched(x)
     assert last_call(patched).startswith("ran the kernels")
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "trains", "runs"),
+    [
+        (1536, torch.bfloat16, False, False),
+        (1536, torch.bfloat16, True, False),
+        (1536, torch.float32, True, False),
+        (1536, torch.float32, False, True),
+        (1544, torch.float32, False, False),
+    ],
+)
+def test_how_wide_is_too_wide_for_an_adapter_depends_on_the_products(set_tf32, channels, dtype, trains, runs):
+    """The rule for a GPU reads only the image's sizes and dtype."""
+    set_tf32(True)
+    block = twins(MetaStyleBlock(channels, hidden=8), "cpu", config(["pwconv2"]))[1].base_model.model[0]
+    with torch.set_grad_enabled(trains):
+        x = image((1, channels, 2, 2), "cpu", dtype=dtype)
+        fewest = worth._fewest_tokens_on_gpu(block, getattr(block, ATTRIBUTE), x)
+    assert fewest == (0 if runs else worth.WIDE_ADAPTER)
 
 
 def test_another_method_of_peft_is_skipped():

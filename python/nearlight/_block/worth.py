@@ -46,9 +46,10 @@ def _fewest_tokens_on_gpu(block: Any, recipe: Recipe, x: torch.Tensor) -> int | 
     if calls.gpu_variant():
         return 0
     channels, has_adapter, trains = recipe.channels, _has_adapter(block, recipe), torch.is_grad_enabled()
-    has_wide_adapter = has_adapter and channels > _VERY_WIDE
     if torch.is_autocast_enabled("cuda"):  # which copies the weights too
-        return WIDE_ADAPTER if has_wide_adapter else 0
+        return WIDE_ADAPTER if has_adapter and channels > _VERY_WIDE else 0
+    is_float = x.dtype == torch.float32
+    has_wide_adapter = has_adapter and (channels > _VERY_WIDE or not is_float)
     # Inference on tokens that lie in rows reads the weights as they are.
     if (
         not (trains or has_wide_adapter)
@@ -56,10 +57,9 @@ def _fewest_tokens_on_gpu(block: Any, recipe: Recipe, x: torch.Tensor) -> int | 
         and x.stride(recipe.axes.index("c")) == 1
     ):
         return 0
-    is_float = x.dtype == torch.float32
     if is_float and float32_precision(runs_on_cudnn=len(recipe.convolutions) == 3) == "accurate":
         return _FEW_EXACT_TOKENS
-    if has_wide_adapter or (has_adapter and is_float and trains):
+    if has_wide_adapter or (has_adapter and trains):
         return WIDE_ADAPTER
     return 0 if channels <= _VERY_WIDE else channels if is_float else 2 * channels
 
