@@ -89,7 +89,7 @@ bool read_through_dlpack(Array& array) {
   }
   if (kind.capsule_of.is_none()) return false;
   try {
-    array.capsule = kind.capsule_of(array.native);
+    array.capsule = call_python(kind.capsule_of, array.native);
   } catch (const nb::python_error& error) {
     if (kind.is_foreign || !error.matches(PyExc_Exception)) throw;
     return false;
@@ -107,8 +107,8 @@ bool read_through_dlpack(Array& array) {
 }
 
 void read_description(const Name& name, Array& array) {
-  const nb::object told =
-      array.kind->python.attr("describe")(std::string(name.operation) + ": " + name.label(), array.native);
+  const nb::object told = call_python(array.kind->python.attr("describe"),
+                                      std::string(name.operation) + ": " + name.label(), array.native);
   array.view = {.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(told[0])),
                 .device = device_at(nb::cast<std::optional<int>>(told[1])),
                 .shape = dims_of(told[4])};
@@ -175,23 +175,23 @@ nb::handle python_name(DType dtype) {
 
 Array Array::empty(const Dims& shape, nb::handle of_dtype) const {
   const bool takes_its_own = of_dtype.is_none() && kind->is_foreign;
-  return read_memory(
-      {"empty", "a result"},
-      kind->python.attr("empty")(native, tuple_of(shape), takes_its_own ? nb::handle(dtype) : of_dtype));
+  return read_memory({"empty", "a result"}, call_python(kind->python.attr("empty"), native, tuple_of(shape),
+                                                        takes_its_own ? nb::handle(dtype) : of_dtype));
 }
 
 nb::object Array::result(const Array& made) const {
-  return kind->is_foreign ? kind->python.attr("result")(native, made.native) : made.native;
+  return kind->is_foreign ? call_python(kind->python.attr("result"), native, made.native) : made.native;
 }
 
 StreamView Array::stream() const {
   if (!view.device.is_cuda()) return {};
-  return stream_at(nb::cast<std::uintptr_t>(kind->python.attr("stream")(native, view.device.index)));
+  return stream_at(
+      nb::cast<std::uintptr_t>(call_python(kind->python.attr("stream"), native, view.device.index)));
 }
 
 void Array::mark_written() const {
   if (stands_for.is_valid()) stands_for[nb::ellipsis()] = native;
-  kind->python.attr("mark_written")(native);
+  call_python(kind->python.attr("mark_written"), native);
 }
 
 Array read_memory(const Name& name, nb::handle value) {
@@ -238,7 +238,7 @@ Array read(const Name& name, nb::handle value) {
 Array plain(const Name& name, Array array) {
   if (array.is_plain) return array;
   if (array.kind->is_foreign) name.fail(PyExc_ValueError, "must start at a multiple of its element size");
-  Array copy = read(name, array.kind->python.attr("plain_copy")(array.native));
+  Array copy = read(name, call_python(array.kind->python.attr("plain_copy"), array.native));
   copy.needs_grad = array.needs_grad;
   return copy;
 }
@@ -248,9 +248,9 @@ Array Reader::raw(const Name& name, nb::handle value) {
   if (!array.kind->is_torch) return array;
   const nb::object& torch = array.kind->python;
   if (!std::exchange(has_asked_torch_, true))
-    may_have_tangents_ = asks(torch.attr("begin_call")(name.operation));
+    may_have_tangents_ = asks(call_python(torch.attr("begin_call"), name.operation));
   array.needs_grad = (may_have_tangents_ || asks(value.attr(attributes().requires_grad))) &&
-                     asks(torch.attr("needs_grad")(value));
+                     asks(call_python(torch.attr("needs_grad"), value));
   return array;
 }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "daemon.hpp"
 #include "nearlight/tensor.hpp"
 
 struct DLPackExchangeAPI;

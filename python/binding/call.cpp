@@ -1,7 +1,5 @@
 #include "call.hpp"
 
-#include <unistd.h>
-
 #include "c_api/call.hpp"
 #include "core/argument_names.hpp"
 #include "nearlight/error.hpp"
@@ -43,11 +41,12 @@ struct Loans {
 
   static void empty_cache(void* owner) {
     if (const nb::gil_scoped_acquire locked; locked)
-      static_cast<Loans*>(owner)->leader.kind->python.attr("empty_cache")();
+      call_python(static_cast<Loans*>(owner)->leader.kind->python.attr("empty_cache"));
   }
 };
 
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  sleep_if_unwound(exception);
   try {
     std::rethrow_exception(exception);
   } catch (const InvalidArgument& error) {
@@ -63,8 +62,7 @@ Unlocked::~Unlocked() {
   try {
     PyEval_RestoreThread(state_);
   } catch (...) {
-    // An exiting Python before 3.14 unwinds a daemon thread from here, which would abort the process.
-    for (;;) pause();
+    sleep_if_unwound();
   }
 }
 
@@ -77,7 +75,7 @@ void run(const Array& leader, const std::function<void(StreamView)>& work) {
   nearlight_options options{};
   options.struct_size = sizeof(options);
   if (!device.is_cuda()) {
-    if (kind.is_torch) options.cpu_threads = nb::cast<int>(kind.python.attr("cpu_threads")());
+    if (kind.is_torch) options.cpu_threads = nb::cast<int>(call_python(kind.python.attr("cpu_threads")));
   } else if (!kind.has_own_stream && !kind.is_foreign) {
     lender = {Loans::allocate, Loans::release, &loans, Loans::empty_cache};
   }
@@ -99,8 +97,8 @@ void run_with_workspace(const Array& leader, const std::function<std::size_t()>&
   } else {
     run(leader, [&](StreamView) { bytes = bytes_of(); });  // it depends on the CPU's threads
   }
-  const Array workspace =
-      read_memory({"empty", "a workspace"}, leader.kind->python.attr("workspace")(leader.native, bytes));
+  const Array workspace = read_memory(
+      {"empty", "a workspace"}, call_python(leader.kind->python.attr("workspace"), leader.native, bytes));
   run(leader, [&](StreamView stream) { work(Context{stream, workspace.view.data, bytes}); });
 }
 

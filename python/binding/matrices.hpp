@@ -144,7 +144,7 @@ class NewResult {
       all.append(nb::make_tuple(tuple_of(view.shape), tuple_of(view.strides), offset));
       offset += view.elements();
     }
-    return leader.kind->python.attr("separate_parts")(arrays_.front().native, all);
+    return call_python(leader.kind->python.attr("separate_parts"), arrays_.front().native, all);
   }
 
  private:

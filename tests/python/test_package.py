@@ -77,6 +77,29 @@ time.sleep(0.1)
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_python_exits_while_a_daemon_thread_is_in_python_code_under_a_call():
+    """The thread wakes inside `__dlpack__` while the interpreter is being torn down."""
+    script = """
+import numpy, sys, threading, time
+from nearlight import linalg
+entered, array = threading.Event(), numpy.ones((8, 8))
+class Slow:
+    __dlpack_device__ = array.__dlpack_device__
+    def __dlpack__(self, **options):
+        entered.set()
+        while True:
+            time.sleep(0.001)
+class Lingering:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+sys.modules["lingering"] = Lingering()
+threading.Thread(target=linalg.qr, args=[Slow()], daemon=True).start()
+assert entered.wait(60)
+"""
+    done = python("-c", script)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_missing_module_is_named(tmp_path):
     (tmp_path / "libnearlight.so").touch()
     script = "import nearlight; nearlight.built_with_cuda()"
