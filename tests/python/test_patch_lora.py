@@ -368,7 +368,7 @@ def test_dropout_in_evaluation_and_merged_dora_keep_the_kernels():
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=traces_peft)])
 def test_a_wide_block_runs_its_own_code_while_an_adapter_is_at_work(device, set_tf32, compiled):
     set_tf32(True)
-    widest = 320 if device.type == "cpu" else 1024
+    widest = 192 if device.type == "cpu" else 1024
     for channels in (widest, widest + 8):
         torch.compiler.reset()
         _, patched = twins(MetaStyleBlock(channels, hidden=8), device, config(["pwconv2"]))

@@ -18,7 +18,7 @@ WIDE_ADAPTER = "is so wide that it is quicker that way with a LoRA adapter"
 ONLY_PRODUCTS = "is so wide that it is as quick that way on the CPU"
 _GRN_WEIGHT = calls.PARAMETERS.index("grn_weight")
 _WIDE, _VERY_WIDE = 1024, 1536  # channels
-_WIDE_FOR_ADAPTERS_ON_CPU = 320
+_WIDE_FOR_ADAPTERS_ON_CPU = 192
 _FEW_EXACT_TOKENS = 512
 _COMPILER_TELLS_STATIC_SIZES = torch.__version__ >= "2.8"
 
