@@ -29,6 +29,10 @@ def workspace(like: torch.Tensor, size: int) -> torch.Tensor:
     return allocator(like)((size,), (1,), torch.uint8)
 
 
+def channels_last_strides(shape: Any) -> tuple[Any, ...]:
+    _, c, h, w = shape
+    return h * w * c, 1, w * c, c
+
+
 def empty_channels_last(allocate: Allocate, shape: Any, dtype: torch.dtype) -> torch.Tensor:
-    b, c, h, w = shape
-    return allocate((b, c, h, w), (h * w * c, 1, w * c, c), dtype)
+    return allocate(tuple(shape), channels_last_strides(shape), dtype)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from nearlight._block.layouts import CHANNELS_LAST, CONTIGUOUS, strides_of
 from nearlight._library import native
-from nearlight._memory import allocator
+from nearlight._memory import allocator, channels_last_strides
 from nearlight._torch import torch
 from nearlight._uncompiled import constant_when_compiled
 
@@ -141,11 +141,11 @@ def forward_rooms(
     branch_dtype = settings.branch_dtype
     weight = parameters[_EXPAND_WEIGHT]
     assert weight is not None
-    (b, c, h, w), k = shape, weight.shape[0]
+    (b, _, h, w), k = shape, weight.shape[0]
     has_grn = parameters[_GRN_WEIGHT] is not None
     return [
         y,
-        (shape, (h * w * c, 1, w * c, c), branch_dtype),
+        (shape, channels_last_strides(shape), branch_dtype),
         ((b, h, w), (h * w, w, 1), torch.float32),
         # Inductor takes any saved 4-D tensor for an NCHW image, and would transpose Z and transpose it back.
         ((b, h * w, k), (h * w * k, k, 1), branch_dtype) if settings.saves_expanded else None,

@@ -9,6 +9,7 @@ from nearlight._block.checkpoints import saves_plainly
 from nearlight._block.layouts import as_given, as_image
 from nearlight._block.log import Ran
 from nearlight._library import native
+from nearlight._memory import channels_last_strides
 from nearlight._torch import torch
 
 _core: Any = torch._C
@@ -36,7 +37,7 @@ def _is_dense(room: Any) -> bool:
     (_, c, h, w), strides, _ = room
     return any(
         all(extent == 1 or a == b for extent, a, b in zip(room[0], strides, dense, strict=True))
-        for dense in ((h * w * c, 1, w * c, c), (c * h * w, h * w, w, 1))
+        for dense in (channels_last_strides(room[0]), (c * h * w, h * w, w, 1))
     )
 
 
