@@ -4,6 +4,7 @@
 #include "cuda/ptx/grid_dependency.cuh"
 #include "cuda/reduce.cuh"
 #include "ops/convnext/direct/elements.cuh"
+#include "ops/convnext/direct/steps.hpp"
 #include "ops/convnext/portable/gelu.cuh"
 
 namespace nearlight::convnext::direct {
@@ -59,7 +60,7 @@ Launch over(const char* name, std::int64_t count, StreamView stream) {
 void launch_gelu(const Call& call, StreamView stream) {
   using namespace ending_kernels;
   const std::int64_t count = std::int64_t{call.problem.shape.tokens()} * call.problem.shape.hidden;
-  with_type_of(call, [&]<class T>(T) {
+  cuda::with_element_type(call.problem.dtype, [&]<class T>(T) {
     gpu::with_gelu(call.problem.gelu, [&]<class Form>(Form) {
       launch<direct_gelu<T, Form::value>>(over("direct_gelu", count, stream), static_cast<T*>(call.activated),
                                           count);
@@ -70,8 +71,9 @@ void launch_gelu(const Call& call, StreamView stream) {
 void launch_residual(const Call& call, StreamView stream) {
   using namespace ending_kernels;
   const std::int64_t count = std::int64_t{call.problem.shape.tokens()} * call.problem.shape.channels;
-  with_type_of(call,
-               [&]<class T>(T) { launch<direct_residual<T>>(over("direct_residual", count, stream), call); });
+  cuda::with_element_type(call.problem.dtype, [&]<class T>(T) {
+    launch<direct_residual<T>>(over("direct_residual", count, stream), call);
+  });
 }
 
 }  // namespace nearlight::convnext::direct

@@ -4,6 +4,7 @@
 #include "cuda/ptx/grid_dependency.cuh"
 #include "cuda/reduce.cuh"
 #include "ops/convnext/direct/elements.cuh"
+#include "ops/convnext/direct/steps.hpp"
 
 namespace nearlight::convnext::direct {
 namespace {
@@ -144,7 +145,7 @@ void launch_filter_and_norm(const Call& call, StreamView stream) {
   const Shape& shape = call.problem.shape;
   const std::int64_t groups = ceil_div(shape.channels, kChannels);
   const Launch filter{"direct_filter", stream, groups * ceil_div(shape.tokens(), kPixels), kThreads};
-  with_type_of(call, [&]<class T>(T) {
+  cuda::with_element_type(call.problem.dtype, [&]<class T>(T) {
     if (shape.has_standard_filter()) {
       launch<direct_filter<T, true>>(filter, call);
     } else {

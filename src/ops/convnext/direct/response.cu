@@ -4,6 +4,7 @@
 #include "cuda/ptx/grid_dependency.cuh"
 #include "cuda/reduce.cuh"
 #include "ops/convnext/direct/elements.cuh"
+#include "ops/convnext/direct/steps.hpp"
 
 namespace nearlight::convnext::direct {
 namespace {
@@ -90,7 +91,7 @@ void launch_response(const Call& call, StreamView stream) {
   using namespace response_kernels;
   const Shape& shape = call.problem.shape;
   const std::int64_t batch = shape.batch;
-  with_type_of(call, [&]<class T>(T) {
+  cuda::with_element_type(call.problem.dtype, [&]<class T>(T) {
     launch<direct_norms<T>>({"direct_norms", stream, batch * ceil_div(shape.hidden, kNormChannels), kThreads},
                             call);
     launch<direct_response<T>>({"direct_response", stream, batch * runs_per_sample(shape), kThreads}, call);
