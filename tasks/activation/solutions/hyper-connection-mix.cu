@@ -6,6 +6,7 @@ using namespace nearlight::kit;
 namespace {
 
 constexpr int kMostStreams = 4;
+constexpr Index kFewChannels = 1 << 16;  // of all tokens: too few to fill the GPU
 
 void solve(Call& call) {
   const auto streams = call.input<Bfloat16, 3>(0);
@@ -15,6 +16,20 @@ void solve(Call& call) {
   const auto new_streams = call.output<Bfloat16, 3>(0);
   const int count = extent(streams, 1);
   require(count >= 1 && count <= kMostStreams, "this solution takes one to four streams");
+  if (branch.shape[0] * branch.shape[1] <= kFewChannels) {
+    // A thread for each stream is quicker here, though each reads all of them.
+    for_packs<2>(call, {branch.shape[0], count, branch.shape[1]}, [=] __device__(auto at) {
+      auto sum = at.load(&branch(at.outer, 0)) * spread(at.outer, at.middle);
+#pragma unroll
+      for (int stream = 0; stream < kMostStreams; ++stream) {
+        const int from = min(stream, count - 1);
+        const float share = mixing(at.outer, at.middle, from);
+        sum = sum + (at.load(&streams(at.outer, from, 0)) * (stream < count ? share : 0));
+      }
+      at.store(&new_streams(at.outer, at.middle, 0), sum);
+    });
+    return;
+  }
   for_packs<8>(call, {1, branch.shape[0], branch.shape[1]}, [=] __device__(auto at) {
     const int token = at.middle;
     const auto added = at.fetch(&branch(token, 0));
