@@ -17,7 +17,7 @@ from nearlight.spec import bf16, f32, task
     },
     outputs={"new_streams": bf16("N S D")},
     timed=[{"N": 8192, "S": 4, "D": 2560}, {"N": 8, "S": 4, "D": 2560}],  # mHC's 27B model
-    small=[{"N": 131, "S": 4, "D": 24}, {"N": 5, "S": 3, "D": 1031}, {"N": 67, "S": 3, "D": 1031}],
+    small=[{"N": 131, "S": 4, "D": 24}, {"N": 5, "S": 3, "D": 1031}, {"N": 3, "S": 4, "D": 67}],
 )
 def hyper_connection_mix(streams: Tensor, mixing: Tensor, branch: Tensor, spread: Tensor) -> Tensor:
     """Mix each token's residual streams by its own small matrix, and spread a layer's output over them."""

@@ -16,18 +16,21 @@ void solve(Call& call) {
   const auto new_streams = call.output<Bfloat16, 3>(0);
   const int count = extent(streams, 1);
   require(count >= 1 && count <= kMostStreams, "this solution takes one to four streams");
-  if (branch.shape[0] * branch.shape[1] <= kFewChannels) {
-    // A thread for each stream is quicker here, though each reads all of them.
-    for_packs<2>(call, {branch.shape[0], count, branch.shape[1]}, [=] __device__(auto at) {
-      auto sum = at.load(&branch(at.outer, 0)) * spread(at.outer, at.middle);
+  if (count == kMostStreams && branch.size() <= kFewChannels) {
+    // Latency decides here: a thread for each stream, and as few instructions as can be.
+    const int width = extent(branch, 1);
+    for_packs<2>(call, {branch.shape[0], count, width},
+                 [width, streams = streams.data, mixing = mixing.data, branch = branch.data,
+                  spread = spread.data, new_streams = new_streams.data] __device__(auto at) {
+                   const int first = at.outer * kMostStreams;
+                   const int row = first + at.middle;
+                   const auto shares = load<kMostStreams>(&mixing[row * kMostStreams]);
+                   auto sum = at.load(&branch[at.outer * width]) * spread[row];
 #pragma unroll
-      for (int stream = 0; stream < kMostStreams; ++stream) {
-        const int from = min(stream, count - 1);
-        const float share = mixing(at.outer, at.middle, from);
-        sum = sum + (at.load(&streams(at.outer, from, 0)) * (stream < count ? share : 0));
-      }
-      at.store(&new_streams(at.outer, at.middle, 0), sum);
-    });
+                   for (int from = 0; from < kMostStreams; ++from)
+                     sum = sum + (at.load(&streams[(first + from) * width]) * shares[from]);
+                   at.store(&new_streams[row * width], sum);
+                 });
     return;
   }
   for_packs<8>(call, {1, branch.shape[0], branch.shape[1]}, [=] __device__(auto at) {
