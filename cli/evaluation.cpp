@@ -288,13 +288,22 @@ std::vector<std::string> own_members(const EvalOptions& options, const std::vect
   return own;
 }
 
-// By their timed cases, the most first, so that no job is left with a long task at the end.
-std::multimap<std::size_t, std::string, std::greater<>> by_length(const std::vector<std::string>& members) {
-  std::multimap<std::size_t, std::string, std::greater<>> sorted;
+// Its timed cases, and then the bytes of its formula, which tell roughly how long that compiles.
+using Length = std::pair<std::size_t, std::uintmax_t>;
+
+Length length_of(const harness::Task& task) {
+  std::error_code absent;
+  const std::uintmax_t bytes = fs::file_size(task.folder / "reference.py", absent);
+  return {std::ranges::count_if(task.cases, &harness::Case::timed), absent ? 0 : bytes};
+}
+
+// The longest first, so that no job is left with one at the end. That also parts the tasks of a family, which
+// may all need much memory.
+std::multimap<Length, std::string, std::greater<>> by_length(const std::vector<std::string>& members) {
+  std::multimap<Length, std::string, std::greater<>> sorted;
   for (const std::string& member : members) {
     const std::vector<harness::Task> found = readable_tasks({member}, "accurate");
-    sorted.emplace(found.empty() ? 0 : std::ranges::count_if(found.front().cases, &harness::Case::timed),
-                   member);
+    sorted.emplace(found.empty() ? Length{} : length_of(found.front()), member);
   }
   return sorted;
 }
@@ -311,7 +320,8 @@ ExitCode prepare_set(const EvalOptions& options, const std::vector<std::string>&
     throw InvalidArgument("--prepare has no results; leave out -o, --json and --record");
   std::vector<std::string> names;
   std::vector<std::pair<std::size_t, std::size_t>> parts;
-  for (const auto& [timed, member] : by_length(own_members(options, members))) {
+  for (const auto& [length, member] : by_length(own_members(options, members))) {
+    const std::size_t timed = length.first;
     const std::size_t count = std::max<std::size_t>((timed + kTimedCasesAtOnce - 1) / kTimedCasesAtOnce, 1);
     names.insert(names.end(), count, member);
     for (std::size_t part = 0; part < count; ++part) parts.emplace_back(part, count);
@@ -348,7 +358,7 @@ EvalOptions after_jobs(EvalOptions options, const std::vector<std::string>& memb
   EvalOptions for_jobs = options;
   for_jobs.bench.json.reset();
   std::vector<std::string> names;
-  for (const auto& [timed, member] : by_length(members)) names.push_back(member);
+  for (const auto& [length, member] : by_length(members)) names.push_back(member);
   const Jobs jobs(names);
   const harness::Turns turns;
   jobs.run(*options.jobs, [&] {
