@@ -301,9 +301,10 @@ def _complaint(error: BaseException, root: str) -> Message:
 
 
 def _declines(error: BaseException) -> bool:
-    """Also torch.compile does, with a fault of its own that no lack of memory explains."""
+    """So does a solver that fails, or torch.compile by its own fault: no lack of memory explains those."""
     cause = getattr(error, "inner_exception", None)
-    return isinstance(error, NotImplementedError) or isinstance(cause, AssertionError | TypeError)
+    refusals = NotImplementedError | torch.linalg.LinAlgError
+    return isinstance(error, refusals) or isinstance(cause, AssertionError | TypeError)
 
 
 def _is_from_triton(error: BaseException) -> bool:

@@ -74,9 +74,10 @@ def test_what_fails_beside_other_jobs_is_judged_again_alone(tmp_path):
 def test_a_peer_that_is_wrong_or_declines_is_not_tried_again_alone(tmp_path):
     task = doubling(tmp_path / "set/a")
     (task / "peer_narrow.py").write_text("def run(x):\n    raise NotImplementedError('too much memory')\n")
+    (task / "peer_singular.py").write_text("def run(x):\n    return x.new_zeros(2, 2).inverse()\n")
     (task / "peer_wrong.py").write_text("def run(x):\n    return x * 3\n")
     done = evaluate(tmp_path / "set", "--effort=scan", "--jobs=2", "--case=1")
-    assert (done.code, done.out.count("[alone]"), done.out.count("gets no time")) == (0, 0, 2), done.out
+    assert (done.code, done.out.count("[alone]"), done.out.count("gets no time")) == (0, 0, 3), done.out
 
 
 def test_jobs_resume_only_when_asked(tmp_path):

@@ -180,6 +180,9 @@ Json RemoteRunner::ask(const Json& request) {
     Json reply = receive();
     throw_if_error(reply);
     return reply;
+  } catch (const Declined&) {
+    if (plan_.goes_to.empty()) stop();  // a shared process takes seconds to replace
+    throw;
   } catch (const Error&) {
     // A CUDA error sticks, and what wrote past one result may have written anywhere.
     if (text_at(request, "do") != "share" || !shares_gpu_memory_) stop();

@@ -25,7 +25,7 @@ class RefusedResults : public Failure {
       : Failure(Verdict::wrong, std::string("the task's check cannot take these results: ") + cause.what()) {}
 };
 
-/// Python raised NotImplementedError: the code is not meant for this case.
+/// Python raised NotImplementedError, or a fault that is as sure to come again: the code cannot do this case.
 class Declined : public Failure {
  public:
   explicit Declined(const std::string& cause) : Failure(Verdict::error, cause) {}
