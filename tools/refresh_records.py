@@ -5,6 +5,7 @@ A run that was cut off loses only the tasks that it was in.
 """
 
 import argparse
+import ast
 import json
 import re
 import shutil
@@ -33,21 +34,42 @@ def library_behind(solutions: Iterable[Path]) -> list[str]:
     return [f"src/ops/{name}" for name in used] + (["src/cuda"] if used else [])
 
 
+def files_with_spec(root: Path, task: str) -> list[Path]:
+    function = f"\ndef {task.replace('-', '_')}("
+    return [file for file in root.glob("tasks/*/*.py") if function in file.read_text("utf-8")]
+
+
+def without_other_tasks(code: bytes, task: str) -> list[str]:
+    tree = ast.parse(code)
+    used = {task.replace("-", "_")} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    return [
+        ast.dump(node)
+        for node in tree.body
+        if not (isinstance(node, ast.FunctionDef) and node.decorator_list and node.name not in used)
+    ]
+
+
+def spec_has_changed(root: Path, file: Path, task: str, commit: str) -> bool:
+    command = ["git", "show", "--end-of-options", f"{commit}:./{file.relative_to(root)}"]
+    before = subprocess.run(command, cwd=root, capture_output=True).stdout
+    return without_other_tasks(before, task) != without_other_tasks(file.read_bytes(), task)
+
+
 def sources_of(root: Path, task: str) -> list[str]:
-    """What a GPU's time for the task depends on, as git's pathspecs."""
+    """What a GPU's time for the task depends on besides its spec, as git's pathspecs."""
     paths = []
     for folder in root.glob(f"tasks/*/{task}"):
         paths += [str(folder), f":(glob){folder.parent.relative_to(root)}/*"]
         paths += library_behind(folder.glob("solution.*"))
     if paths:
         return [*paths, ":(exclude,glob)tasks/*/*.py"]
-    function = f"\ndef {task.replace('-', '_')}("
-    specs = [str(file) for file in root.glob("tasks/*/*.py") if function in file.read_text("utf-8")]
+    if not files_with_spec(root, task):
+        return ["tasks"]
     own = list(root.glob(f"tasks/*/solutions/{task}.cpp"))
-    paths = [*specs, *map(str, own), *library_behind(own)]
+    paths = [*map(str, own), *library_behind(own)]
     for kernel in root.glob(f"tasks/*/solutions/{task}.cu"):
         paths += [str(kernel), "tasks/kit/gpu"]
-    return [*paths, "python/nearlight/spec", "python/nearlight_child/draws.py"] if specs else ["tasks"]
+    return [*paths, "python/nearlight/spec", "python/nearlight_child/draws.py"]
 
 
 def is_stale(root: Path, run: Run) -> bool:
@@ -55,6 +77,8 @@ def is_stale(root: Path, run: Run) -> bool:
     if not run.has_peers and any(root.glob(f"tasks/*/{run.task}/peer_*")):
         return True
     commit = str(run.record["results"]["nearlight"].get("commit"))
+    if any(spec_has_changed(root, file, run.task, commit) for file in files_with_spec(root, run.task)):
+        return True
     command = [
         "git",
         "diff",

@@ -18,6 +18,24 @@ def put(path, text):
     path.write_text(text)
 
 
+def record_as_they_are(root, tasks):
+    git(root, "init")
+    git(root, "add", ".")
+    git(root, "commit", "-m", "Measured")
+    for task in tasks:
+        document = invented(task, 1)
+        document["operation"]["metadata"]["title"] = f"nearlight/{task}"
+        document["results"]["nearlight"]["commit"] = git(root, "rev-parse", "HEAD")
+        if task == "own":
+            document["results"]["baseline"] += "; or, where one is faster, a peer: eager"
+        save(seal(document), root / "records")
+
+
+def due(root):
+    command = [sys.executable, ROOT / "tools/refresh_records.py", "--root", root]
+    return sorted(subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines())
+
+
 @pytest.mark.parametrize(
     ("changed", "stale"),
     [
@@ -37,20 +55,28 @@ def test_only_the_runs_behind_a_change_are_stale(tmp_path, changed, stale):
     for task, code in SOLUTIONS.items():
         put(tmp_path / f"tasks/layout/{task}/solution.cpp", code)
     put(tmp_path / changed, "before")
-    git(tmp_path, "init")
-    git(tmp_path, "add", ".")
-    git(tmp_path, "commit", "-m", "Measured")
-    for task in SOLUTIONS:
-        document = invented(task, 1)
-        document["operation"]["metadata"]["title"] = f"nearlight/{task}"
-        document["results"]["nearlight"]["commit"] = git(tmp_path, "rev-parse", "HEAD")
-        if task == "own":
-            document["results"]["baseline"] += "; or, where one is faster, a peer: eager"
-        save(seal(document), tmp_path / "records")
+    record_as_they_are(tmp_path, SOLUTIONS)
     put(tmp_path / changed, "after")
-    command = [sys.executable, ROOT / "tools/refresh_records.py", "--root", tmp_path]
-    lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
-    assert sorted(lines) == [f"{task} has changed" for task in stale]
+    assert due(tmp_path) == [f"{task} has changed" for task in stale]
+
+
+@pytest.mark.parametrize(
+    ("changed", "stale"),
+    [("x + 1", ["inner", "outer"]), ("x + 2", ["outer"]), ("size=2", ["outer"]), ("Why", [])],
+)
+def test_a_spec_does_not_follow_the_other_tasks_of_its_file(tmp_path, changed, stale):
+    specs = """# Why
+@task(size=1)
+def inner(x):
+    return x + 1
+@task(size=2)
+def outer(x):
+    return inner(x + 2)
+"""
+    put(tmp_path / "tasks/layout/tasks.py", specs)
+    record_as_they_are(tmp_path, ["inner", "outer"])
+    put(tmp_path / "tasks/layout/tasks.py", specs.replace(changed, changed + "0"))
+    assert due(tmp_path) == [f"{task} has changed" for task in stale]
 
 
 def test_only_a_sound_new_record_takes_the_old_ones_place(tmp_path):
