@@ -5,6 +5,7 @@ A region runs from `<!-- records: KIND WORDS -->` to `<!-- end -->`:
     cases TASK       a row for each timed case of one task
     tasks PATTERN..  a row for each task whose name matches a pattern, and none that starts with !
     summary PATTERN..  how many of those beat their peers, and their median shares of the bound
+    families PATTERN..  how near the best known solutions of each family come to their bounds
     chart TASK       a picture of one task's cases, kept as docs/TASK.svg
 
 The pattern @kit matches the tasks that have a kernel of the kit's, and @peer those that a peer solves.
@@ -19,6 +20,7 @@ from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from html import escape
+from math import inf
 from pathlib import Path
 from statistics import fmean, geometric_mean, median
 from typing import Any
@@ -27,6 +29,7 @@ REGION = re.compile(r"(<!-- records: (\w+) ([^>]*?) -->\n).*?(<!-- end -->)", re
 FAST = " (fast)"  # ends the title of a run in that mode
 PEERS = "; or, where one is faster, a peer: "  # in a record's baseline
 CLEAR_SPEEDUP = 1.2
+FAR_SHARE = 0.5
 CHART_STYLE = """
 text { font: 12px system-ui, -apple-system, "Segoe UI", Roboto, sans-serif; fill: #5c6675 }
 .strong { font-weight: 600; fill: #161b24 } .title { font-size: 15px }
@@ -87,6 +90,16 @@ class Run:
         """Of the bound, the largest case's first."""
         cases = sorted(self.cases, key=lambda case: -case.get("bound_ns", 0))
         return [share for case in cases if (share := over_time(case, "bound_ns"))]
+
+    @property
+    def best_shares(self) -> list[float]:
+        """Like `shares`, but of the baseline where that is faster."""
+        cases = sorted(self.cases, key=lambda case: -case.get("bound_ns", 0))
+        return [
+            case["bound_ns"] / min(case["time_ns"], case.get("baseline_ns", inf))
+            for case in cases
+            if case.get("bound_ns")
+        ]
 
     @property
     def has_peers(self) -> bool:
@@ -224,6 +237,25 @@ def summary(runs: list[Run]) -> str:
     return table(["Medians", "Tasks", "Speed-up", "Of bound, largest case", "Of bound, all cases"], rows)
 
 
+def family_table(runs: list[Run], task_list: str) -> str:
+    sections = re.findall(r"^## (.+)\n((?:(?!## ).*\n)*)", task_list, re.MULTILINE)
+    families = {name: re.findall(r"^\| \[`(.+?)`", text, re.MULTILINE) for name, text in sections}
+    rows = []
+    for family, tasks in (families | {"All": [task for some in families.values() for task in some]}).items():
+        if shares := [run.best_shares for run in runs if run.task in tasks and run.best_shares]:
+            rows.append(
+                [
+                    family,
+                    str(len(shares)),
+                    f"{median(one[0] for one in shares):.0%}",
+                    f"{median(map(geometric_mean, shares)):.0%}",
+                    str(sum(one[0] < FAR_SHARE for one in shares)),
+                ]
+            )
+    header = ["Medians", "Tasks", "Of bound, largest case", "Of bound, all cases"]
+    return table([*header, f"Tasks under {FAR_SHARE:.0%} in the largest case"], rows)
+
+
 def chart(run: Run) -> str:
     """A bar for each case, on the scale of its baseline."""
     width, left, span, top, step = 760, 150, 450, 96, 23
@@ -306,8 +338,12 @@ def generate(root: Path) -> dict[Path, str]:
             return f"{start}{task_table(chosen)}\n{end}"
         if kind == "summary":
             return f"{start}{summary(chosen)}\n{end}"
+        if kind == "families":
+            return f"{start}{family_table(chosen, (root / 'docs/task-list.md').read_text('utf-8'))}\n{end}"
         if kind != "chart":
-            raise SystemExit(f"'{kind}' is no kind of region; expected cases, tasks, summary or chart")
+            raise SystemExit(
+                f"'{kind}' is no kind of region; expected cases, tasks, summary, families or chart"
+            )
         picture = f"docs/{chosen[0].task}{'-fast' * fast}.svg"
         files[root / picture] = chart(chosen[0])
         return f"{start}![Each case of {chosen[0].title}, beside its baseline and bound]({picture})\n{end}"

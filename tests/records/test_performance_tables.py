@@ -84,6 +84,25 @@ def test_tasks_are_chosen_by_what_solves_them(tmp_path):
     assert re.findall(r"`(\w+)-one`", peers) == ["plain"]
 
 
+def test_a_family_is_as_near_its_bounds_as_the_faster_of_solution_and_baseline(tmp_path):
+    for name, microseconds in {"ahead": (10, 40), "behind": (160, 160)}.items():
+        document = invented(name, *microseconds)
+        document["operation"]["metadata"]["title"] = f"nearlight/{name}"
+        for case, bound in zip(document["results"]["cases"], (1_000, 36_000), strict=True):
+            case.update(baseline_ns=80_000, bound_ns=bound)
+        save(seal(document), tmp_path / "records")
+    (tmp_path / "docs").mkdir()
+    listed = "## near\n\n| [`ahead`](a) | |\n| [`untimed`](a) | |\n\n## far\n\n| [`behind`](b) | |\n"
+    (tmp_path / "docs/task-list.md").write_text(listed)
+    (tmp_path / "README.md").write_text("<!-- records: families * -->\n<!-- end -->\n")
+    assert generate("--root", tmp_path).returncode == 0
+    assert (tmp_path / "README.md").read_text().splitlines()[3:6] == [
+        "| near | 1 | 90% | 30% | 0 |",
+        "| far | 1 | 45% | 8% | 1 |",
+        "| All | 2 | 68% | 19% | 1 |",
+    ]
+
+
 def test_each_mode_fills_its_own_table(tmp_path):
     task = fixture()["operation"]["metadata"]["title"].split("/")[-1]
     fast = invented("quick", 10)
