@@ -251,18 +251,25 @@ def spgemm(
     return a.new_zeros(len(columns)).index_add_(0, entries, a[firsts] * b[seconds] * exists)
 
 
+def friends(draw: Draw, offsets: Tensor, width: int) -> Tensor:
+    if draw.regime != "clustered":
+        return near_diagonal(draw, offsets, width)
+    groups = rows_of(offsets, draw.shape[0]) // width * width
+    return groups.clamp(max=len(offsets) - 1 - width) + rising_in_rows(draw, offsets, width)
+
+
 def intersect_sets(offsets: Tensor, neighbours: Tensor) -> Tensor:
     lists = [run.tolist() for run in neighbours.split(offsets.diff().tolist())]
     return torch.tensor([len(set(own) & set(lists[other])) for own in lists for other in own])
 
 
 @task(
-    inputs={"offsets": i32("N+1", "jittered(E)"), "neighbours": i32("E", "near_diagonal(offsets, W)")},
+    inputs={"offsets": i32("N+1", "jittered(E)"), "neighbours": i32("E", "friends(offsets, W)")},
     outputs={"counts": i32("E")},
     # as many nodes and edges as the social graphs com-Youtube and ego-Facebook
     timed=[{"N": 1134890, "E": 5975248, "W": 24}, {"N": 4039, "E": 176468, "W": 128}],
     small=[{"N": 131, "E": 300, "W": 7}, {"N": 83, "E": 2503, "W": 67}],
-    regimes="",
+    regimes="clustered",
     also=[intersect_sets],
     harmless=ROWS_ONLY_MATCHED,
     compiles=False,

@@ -25,7 +25,8 @@ def directions(draw: Draw) -> Tensor:
 def captions(draw: Draw, images: Tensor) -> Tensor:
     """Most are far from their images, and a few are very near."""
     nearness = draw.of(len(images), 1).uniform() ** 8
-    return F.normalize(directions(draw).lerp(images.float(), nearness), dim=-1)
+    toward = images.float() * {"unrelated": 0, "opposed": -1}.get(draw.regime, 1)
+    return F.normalize(directions(draw).lerp(toward, nearness), dim=-1)
 
 
 def similarities(images: Tensor, texts: Tensor) -> Tensor:
@@ -49,7 +50,7 @@ def torch_contrastive(images: Tensor, texts: Tensor, scale: float) -> tuple[Tens
     outputs={"image_loss": f32("N"), "text_loss": f32("N")},
     timed=[{"N": 16384, "D": 768}, {"N": 4096, "D": 512}],  # CLIP's ViT-L and ViT-B
     small=FEW_PAIRS,
-    regimes="",
+    regimes="unrelated opposed",
     flops="2*N*N*D",
     peers=[torch_contrastive],
 )
@@ -73,7 +74,7 @@ def torch_sigmoid_pairs(images: Tensor, texts: Tensor, scale: float, bias: float
     outputs={"loss": f32("N")},
     timed=[{"N": 16384, "D": 1152}, {"N": 4096, "D": 768}],  # SigLIP's So400m and ViT-B
     small=FEW_PAIRS,
-    regimes="",
+    regimes="unrelated opposed",
     flops="2*N*N*D",
     peers=[torch_sigmoid_pairs],
 )

@@ -46,7 +46,8 @@ def stencil_3d(now: Tensor, before: Tensor, courant: Tensor) -> Tensor:
 
 
 def near_rest(draw: Draw) -> Tensor:
-    return draw.uniform(0.7, 1.3) * torch.tensor(WEIGHTS, device=draw.device)[:, None, None, None]
+    density = {"small": 2.0**-10, "large": 2.0**7}.get(draw.regime, 1)
+    return density * draw.uniform(0.7, 1.3) * torch.tensor(WEIGHTS, device=draw.device)[:, None, None, None]
 
 
 def with_moments(populations: Tensor, rate: float) -> Tensor:
@@ -68,7 +69,7 @@ def with_moments(populations: Tensor, rate: float) -> Tensor:
     outputs={"collided": f32("19 Z Y X")},
     timed=[{"Z": 128, "Y": 192, "X": 256}, {"Z": 64, "Y": 64, "X": 64}],
     small=GRIDS,
-    regimes="",
+    regimes="small large",
     also=[with_moments],
 )
 def lattice_boltzmann(populations: Tensor, rate: float) -> Tensor:
@@ -122,7 +123,8 @@ def sites_of(draw: Draw, side: int) -> Tensor:
 
 
 def liquid(draw: Draw, side: int) -> Tensor:
-    return (((sites_of(draw, side) + 0.5) * SPACING + draw.uniform(-0.1, 0.1)) * 256).round() / 256
+    sites = sites_of(draw, side) + (0 if draw.regime == "wrapped" else 0.5)
+    return ((sites * SPACING + draw.uniform(-0.1, 0.1)) * 256).round() / 256 % (side * SPACING)
 
 
 def period(draw: Draw, side: int) -> Tensor:
@@ -163,7 +165,7 @@ def from_the_energy(
     outputs={"forces": f32("S*S*S 3"), "energies": f32("S*S*S")},
     timed=[{"S": 100}, {"S": 32}],  # the second is near LAMMPS's benchmark of 32,000 atoms
     small=[{"S": 6}, {"S": 7}],
-    regimes="",
+    regimes="wrapped",
     bytes="S*S*S*(4*72 + 28)",  # a list holds over 72 atoms on average
     also=[from_the_energy],
     harmless={"<= in squares < cutoff**2": "no squared distance on the positions' grid is the cutoff's"},

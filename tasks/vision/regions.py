@@ -115,6 +115,13 @@ def overlaps(first: Tensor, second: Tensor) -> Tensor:
     return common / (one + other - common)
 
 
+def image_boxes(draw: Draw) -> Tensor:
+    low, high = boxes_in(draw, 1333, 800, 512).chunk(2, -1)
+    if draw.regime == "snapped":  # so that many are equal, or only touch
+        low, high = (low / 256).floor() * 256, (high / 256).ceil() * 256
+    return torch.cat([low, high], -1)
+
+
 def torchvision_iou(first: Tensor, second: Tensor) -> Tensor:
     from torchvision import ops
 
@@ -122,14 +129,11 @@ def torchvision_iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 @task(
-    inputs={
-        "first": f32("N 4", "boxes_in(1333, 800, 512)"),
-        "second": f32("M 4", "boxes_in(1333, 800, 512)"),
-    },
+    inputs={"first": f32("N 4", "image_boxes()"), "second": f32("M 4", "image_boxes()")},
     outputs={"iou": f32("N M")},
     timed=[{"N": 256, "M": 201_600}, {"N": 900, "M": 37}],  # a crowd and RetinaNet's anchors; DINO's matching
     small=[{"N": 67, "M": 37}, {"N": 1, "M": 1031}],
-    regimes="",
+    regimes="snapped",
     also=[torchvision_iou],
 )
 def box_iou(first: Tensor, second: Tensor) -> Tensor:

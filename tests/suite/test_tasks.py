@@ -98,9 +98,8 @@ def test_the_tasks_in_python_pass_their_audit(tmp_path, family):
 
 
 def test_every_task_has_regimes():
-    assert [
-        folder for folder in FOLDERS if "\nregimes = [" not in (INSTALLED / folder / "task.toml").read_text()
-    ] == []
+    contracts = {folder: (INSTALLED / folder / "task.toml").read_text() for folder in FOLDERS + SPECS}
+    assert [folder for folder, text in contracts.items() if not re.search(r'\nregimes = \[\s*"', text)] == []
 
 
 def test_a_gather_is_credited_with_each_row_that_it_reads_once():
