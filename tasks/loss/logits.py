@@ -68,7 +68,8 @@ def torch_linear_cross_entropy(hidden: Tensor, weight: Tensor, labels: Tensor) -
     timed=[{"N": 1024, "V": 128256, "D": 2048}, {"N": 4096, "V": 50304, "D": 768}],  # Llama 3.2 1B, GPT-2
     small=[{"N": 259, "V": 67, "D": 40}, {"N": 67, "V": 523, "D": 72}],
     regimes="small large zeros lowest highest",
-    flops="6*N*V*D * 15/16",  # an ignored row needs no products
+    # An ignored row needs no products, and where the softmax is flat the gradients' two can be in 8 bits.
+    flops="4*N*V*D * 15/16",
     peers=[on_tensor_cores],
     also=[torch_linear_cross_entropy],
     compiles=False,

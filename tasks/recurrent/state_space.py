@@ -214,7 +214,9 @@ def rounding_state(x: Tensor, b: Tensor, dt: Tensor, logs: Tensor) -> Tensor:
     timed=MAMBA_2,
     small=CHUNKS,
     regimes="small large zeros",
-    flops="2*C*L*H*P*N",
+    # Up to half of the tokens have decayed away by a chunk's end, and need not be read.
+    bytes="C*L*H*P + 2*C*L*G*N + 6*C*H*L + 2*C*H*P*N",
+    flops="C*L*H*P*N",
     also=[stepwise_state, rounding_state],
 )
 def ssd_chunk_state(x: Tensor, b: Tensor, dt: Tensor, logs: Tensor) -> Tensor:
