@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -87,7 +88,18 @@ def test_harbor_accepts_every_task(exported):
 
 def test_the_image_has_the_pytorch_that_the_project_tests(exported):
     release = (ROOT / "tools/requirements-torch.txt").read_text().split()[-1]
-    assert f" {release} triton\n" in (exported / "roll/environment/Dockerfile").read_text()
+    assert f" {release} triton " in (exported / "roll/environment/Dockerfile").read_text()
+
+
+def test_the_image_has_every_package_that_a_task_imports(exported):
+    (line,) = re.findall(r"RUN pip install .*", (exported / "roll/environment/Dockerfile").read_text())
+    files = [*exported.glob("*/solution/*.py"), *exported.glob("*/tests/task/*.py")]
+    imported = {
+        name for file in files for name in re.findall(r"^ *(?:from|import) (\w+)", file.read_text(), re.M)
+    }
+    own = {file.stem for file in files} | {"nearlight_child"}
+    assert "torchvision" in imported
+    assert imported - own - sys.stdlib_module_names <= set(re.findall(r"\w+", line))
 
 
 def test_the_image_holds_none_of_the_operations(exported):

@@ -7,8 +7,8 @@ RUN apt-get update \
       cuda-nsight-compute-@CUDA_PACKAGES@ cuda-nsight-systems-@CUDA_PACKAGES@ \
  && rm -rf /var/lib/apt/lists/*
 
-# The releases are fixed, since a baseline's time sets the reward. PyTorch asks for its own release of Triton.
-RUN pip install --break-system-packages --no-cache-dir numpy torch==2.11.0 triton
+# The releases are fixed, since a baseline's time sets the reward. PyTorch's decides those of Triton and torchvision.
+RUN pip install --break-system-packages --no-cache-dir numpy torch==2.11.0 triton torchvision
 
 COPY nearlight /opt/nearlight
 COPY app /app
