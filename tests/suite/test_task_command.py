@@ -25,6 +25,7 @@ def test_list_filters_by_family_or_keyword_and_prints_json():
     assert list(listed("select")) == ["compaction", "top-k"]
     assert "convnext-forward" in listed("inference")
     assert (listed("rms")["rms-norm"]["solution"], listed("sampling")["top-k"]["solution"]) == ("peer", "own")
+    assert listed("sort")["radix-sort"]["solution"] == "peer"
 
 
 def test_show_prints_the_contract_and_the_instruction():

@@ -76,9 +76,10 @@ Row describe_argument(const std::string& kind, const ArgumentSpec& spec, const C
               : to_string(spec.shape) + remarks_on(spec, first)};
 }
 
-// No speed-up is claimed for a solution in PyTorch, which is one of the task's peers.
+// No speed-up is claimed for a solution in PyTorch or CUB, which is one of the task's peers.
 const char* kind_of_solution(const Task& task) {
-  return std::filesystem::exists(task.folder / "solution.py") ? "peer" : "own";
+  const auto has = [&](const char* file) { return std::filesystem::exists(task.folder / file); };
+  return has("solution.py") || has("peer_cub.cu") ? "peer" : "own";
 }
 
 }  // namespace
