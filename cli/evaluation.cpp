@@ -308,6 +308,17 @@ std::multimap<Length, std::string, std::greater<>> by_length(const std::vector<s
   return sorted;
 }
 
+// `bench all` has the installed tasks by their folders, whose paths would fill its lines of progress.
+std::string shown(const std::string& member) {
+  const std::string installed = (harness::installed_tasks() / "").string();
+  return member.starts_with(installed) ? member.substr(installed.size()) : member;
+}
+
+std::vector<std::string> shown(std::vector<std::string> members) {
+  for (std::string& member : members) member = shown(member);
+  return members;
+}
+
 // What a job would say of the device and the flags, its parent says once.
 TaskRun run_for_job(const EvalOptions& options) {
   const CapturedStream unsaid(std::cerr);
@@ -326,7 +337,7 @@ ExitCode prepare_set(const EvalOptions& options, const std::vector<std::string>&
     names.insert(names.end(), count, member);
     for (std::size_t part = 0; part < count; ++part) parts.emplace_back(part, count);
   }
-  const Jobs jobs(names);
+  const Jobs jobs(shown(names));
   jobs.run(options.jobs.value_or(usable_cores()), [&] {
     TaskRun run = run_for_job(options);
     const DeviceScope scope(run.device());
@@ -359,7 +370,7 @@ EvalOptions after_jobs(EvalOptions options, const std::vector<std::string>& memb
   for_jobs.bench.json.reset();
   std::vector<std::string> names;
   for (const auto& [length, member] : by_length(members)) names.push_back(member);
-  const Jobs jobs(names);
+  const Jobs jobs(shown(names));
   const harness::Turns turns;
   jobs.run(*options.jobs, [&] {
     turns.join();
@@ -399,7 +410,7 @@ ExitCode evaluate_set(EvalOptions options, const std::vector<std::string>& membe
     return !reason;
   };
   for (std::size_t index = 0; index < own.size(); ++index) {
-    const std::string name = printable(own[index]);
+    const std::string name = printable(shown(own[index]));
     if (!has_jobs) {
       std::cout << '[' << index + 1 << '/' << own.size() << "] " << name << '\n' << std::flush;
       judge(own[index]);
