@@ -112,7 +112,6 @@ def sinkhorn(logits: Tensor, rounds: int, eps: float) -> Tensor:
     The rounds need not converge, so their number and order matter.
     """
     mixing = logits.softmax(2) + eps
-    for _ in range(rounds - 1):
-        mixing = mixing / mixing.sum(1, keepdim=True)
-        mixing = mixing / mixing.sum(2, keepdim=True)
-    return mixing / mixing.sum(1, keepdim=True)
+    for axis in [1, *[2, 1] * (rounds - 1)]:
+        mixing = mixing / (mixing.sum(axis, keepdim=True) + eps)
+    return mixing

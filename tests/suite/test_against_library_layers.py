@@ -46,16 +46,8 @@ def test_timestep_embedding_is_that_of_pocket_tts():
         assert_agrees(embedding.flatten(1), layer(given.times[:, None]), 5e-5)
 
 
-OTHER_DIVISORS = pytest.mark.xfail(
-    reason="DeepSeek-V4 adds eps to every sum that it divides by, and the task does not",
-    raises=AssertionError,
-    strict=True,
-)
-
-
-@pytest.mark.parametrize("without", [["large"], pytest.param([], marks=OTHER_DIVISORS)], ids=["mild", "all"])
-def test_sinkhorn_is_that_of_deepseek_v4(without):
-    for given, mixing in draws("sinkhorn", without):
+def test_sinkhorn_is_that_of_deepseek_v4():
+    for given, mixing in draws("sinkhorn"):
         streams = given.logits.shape[1]
         sizes = {"hc_mult": streams, "hidden_size": streams + 2, "hc_sinkhorn_iters": given.rounds}
         layer = modeling("deepseek_v4").DeepseekV4HyperConnection(

@@ -17,8 +17,8 @@ struct Balance {
   __device__ void operator()(int matrix) const {
     const auto size = static_cast<int>(logits.shape[1]);
     const auto place = [&](int row) { return Place<Side>{0, 0, row < size ? size : 0}; };
-    const auto inverses = [](Floats<Side> sums) {
-      return map([](float sum) { return ptx::reciprocal(sum); }, sums);
+    const auto divided = [&](Floats<Side> factors, Floats<Side> sums) {
+      return factors * map([](float sum) { return ptx::reciprocal(sum); }, (factors * sums) + eps);
     };
     const auto given =
         pack_of<Side>([&](int row) { return place(row).fetch(&logits(matrix, row, 0), kLowest); });
@@ -28,10 +28,11 @@ struct Balance {
       return place(row).masked((weights * ptx::reciprocal(sum_of(weights))) + eps);
     });
     auto of_rows = pack_of<Side>([](int) { return 1.0F; });
-    Floats<Side> of_columns = inverses(sum_of(start));
+    Floats<Side> of_columns = divided(of_rows, sum_of(start));
     for (int round = 1; round < rounds; ++round) {
-      of_rows = inverses(map([&](Floats<Side> row) { return sum_of(row * of_columns); }, start));
-      of_columns = inverses(sum_of(pack_of<Side>([&](int row) { return start[row] * of_rows[row]; })));
+      of_rows = divided(of_rows, map([&](Floats<Side> row) { return sum_of(row * of_columns); }, start));
+      of_columns =
+          divided(of_columns, sum_of(pack_of<Side>([&](int row) { return start[row] * of_rows[row]; })));
     }
 #pragma unroll
     for (int row = 0; row < Side; ++row)
