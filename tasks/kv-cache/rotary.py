@@ -176,6 +176,7 @@ def rope_table(at: Tensor, pairs: int, base: float, stretch: float, trained: int
     """Give the cosines and sines of positions, with YaRN's blend of trained and stretched frequencies.
 
     A position is from 0 to 131,071, so an angle needs more digits than float32 has until it is reduced.
+    As in gpt-oss, the blend's ends are not rounded to whole pairs.
     """
     pair = torch.arange(pairs, dtype=torch.float64, device=at.device)
     # The blend runs from the pair that turns 32 times within the trained length to the one that turns once.

@@ -306,7 +306,8 @@ def by_one_hot(logits: Tensor, experts: Tensor) -> tuple[Tensor, Tensor]:
 def balance_loss(logits: Tensor, experts: Tensor) -> tuple[Tensor, Tensor]:
     """Give each sequence's load-balancing loss and its router's z-loss.
 
-    The experts are those that were chosen, from 0 to E − 1.
+    The experts are those that were chosen, from 0 to E − 1. The balancing loss is a mean over a token's
+    choices, so even routing gives 1.
     """
     chosen = experts.flatten(1).long()
     probabilities = logits.softmax(-1).mean(1)
