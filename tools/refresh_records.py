@@ -40,8 +40,12 @@ def files_with_spec(root: Path, task: str) -> list[Path]:
 
 
 def without_other_tasks(code: bytes, task: str) -> list[str]:
+    """A file's statements, less its functions' docstrings too."""
     tree = ast.parse(code)
     used = {task.replace("-", "_")} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
     return [
         ast.dump(node)
         for node in tree.body

@@ -65,9 +65,9 @@ def test_only_the_runs_behind_a_change_are_stale(tmp_path, changed, stale):
     [("x + 1", ["inner", "outer"]), ("x + 2", ["outer"]), ("size=2", ["outer"]), ("Why", [])],
 )
 def test_a_spec_does_not_follow_the_other_tasks_of_its_file(tmp_path, changed, stale):
-    specs = """# Why
-@task(size=1)
+    specs = """@task(size=1)
 def inner(x):
+    'Why'
     return x + 1
 @task(size=2)
 def outer(x):
