@@ -303,7 +303,7 @@ def _complaint(error: BaseException, root: str) -> Message:
 def _declines(error: BaseException) -> bool:
     """So does a solver that fails, or torch.compile by its own fault: no lack of memory explains those."""
     cause = getattr(error, "inner_exception", None)
-    refusals = NotImplementedError | torch.linalg.LinAlgError
+    refusals = NotImplementedError | torch.linalg.LinAlgError  # type: ignore[attr-defined]
     return isinstance(error, refusals) or isinstance(cause, AssertionError | TypeError)
 
 
