@@ -131,7 +131,9 @@ class Verification {
     const double rms =
         std::sqrt(all_.reference_squares / static_cast<double>(exact_.elements - all_.unchanged));
     const Bound bound{kElementAllowance * limit * rms, kElementAllowance * limit};
-    if (const Tally each = count_(within(bound)); each.outside > 0) {
+    // Mostly even the largest error is within it, and a second pass could find nothing.
+    const Tally each = all_.largest_error <= bound.absolute ? Tally{} : count_(within(bound));
+    if (each.outside > 0) {
       return fail(each, each.outside,
                   fmt::format("err by over {:.3g} + {:.3g}·|reference|", bound.absolute, bound.relative));
     }
