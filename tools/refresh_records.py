@@ -39,24 +39,28 @@ def files_with_spec(root: Path, task: str) -> list[Path]:
     return [file for file in root.glob("tasks/*/*.py") if function in file.read_text("utf-8")]
 
 
-def without_other_tasks(code: bytes, task: str) -> list[str]:
-    """A file's statements, less its functions' docstrings too."""
-    tree = ast.parse(code)
-    used = {task.replace("-", "_")} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    for node in tree.body:
-        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
-            del node.body[0]
-    return [
-        ast.dump(node)
-        for node in tree.body
-        if not (isinstance(node, ast.FunctionDef) and node.decorator_list and node.name not in used)
-    ]
+def definitions_behind(code: bytes, task: str) -> set[str]:
+    """The task's function and all that it names, in its draws' strings too, without docstrings."""
+    definitions = {}
+    for node in ast.parse(code).body:
+        if isinstance(node, ast.FunctionDef):
+            node.body = node.body[1:] if ast.get_docstring(node) else node.body
+            definitions[node.name] = ast.unparse(node)
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            text = ast.unparse(node)
+            definitions |= dict.fromkeys(re.findall(r"\w+", text.partition("=")[0]), text)
+    found, names = set(), [task.replace("-", "_")]
+    for name in names:
+        if text := definitions.pop(name, ""):
+            found.add(text)
+            names += re.findall(r"\w+", text)
+    return found
 
 
 def spec_has_changed(root: Path, file: Path, task: str, commit: str) -> bool:
     command = ["git", "show", "--end-of-options", f"{commit}:./{file.relative_to(root)}"]
     before = subprocess.run(command, cwd=root, capture_output=True).stdout
-    return without_other_tasks(before, task) != without_other_tasks(file.read_bytes(), task)
+    return definitions_behind(before, task) != definitions_behind(file.read_bytes(), task)
 
 
 def sources_of(root: Path, task: str) -> list[str]:

@@ -62,10 +62,19 @@ def test_only_the_runs_behind_a_change_are_stale(tmp_path, changed, stale):
 
 @pytest.mark.parametrize(
     ("changed", "stale"),
-    [("x + 1", ["inner", "outer"]), ("x + 2", ["outer"]), ("size=2", ["outer"]), ("Why", [])],
+    [
+        ("x + 1", ["inner", "outer"]),
+        ("x + 2", ["outer"]),
+        ("size=2", ["outer"]),
+        ("LIMIT = 3", ["inner", "outer"]),
+        ("Why", []),
+    ],
 )
 def test_a_spec_does_not_follow_the_other_tasks_of_its_file(tmp_path, changed, stale):
-    specs = """@task(size=1)
+    specs = """LIMIT = 3
+def drawn():
+    return LIMIT
+@task(size=1, x="drawn()")
 def inner(x):
     'Why'
     return x + 1
