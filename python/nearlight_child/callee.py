@@ -170,8 +170,8 @@ class Callee:
         return {}
 
     def _make_room(self) -> None:
-        """The solution may need what a large draw or the reference has left in PyTorch's cache."""
-        if not self._is_reference or self._timed or self._device.type != "cuda":
+        """Another process may need what a large draw or a checked call has left in PyTorch's cache."""
+        if self._timed or self._device.type != "cuda":
             return
         unused = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
         if unused > torch.cuda.get_device_properties(self._device).total_memory * _MOST_UNUSED:
