@@ -66,11 +66,13 @@ std::vector<std::string> DisturbanceWatch::end() {
 bool DisturbanceWatch::has_company() {
   if (!gpu_) return false;
   const std::set<int> listed = gpu_->processes();
-  if (listed.empty()) return false;
+  if (listed.empty() || listed == all_ours_) return false;
   const std::vector<int> own = system_.own_gpu_users();
   const auto known =
       static_cast<std::size_t>(std::ranges::count_if(own, [&](int id) { return listed.contains(id); }));
-  return listed.size() > (known > 0 ? known : std::max<std::size_t>(own.size(), 1));
+  if (listed.size() > (known > 0 ? known : std::max<std::size_t>(own.size(), 1))) return true;
+  all_ours_ = listed;
+  return false;
 }
 
 // A GPU needs a core for its launches and one for the judge. On the CPU, one thread that waits for its core

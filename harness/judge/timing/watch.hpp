@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,7 @@ class DisturbanceWatch {
   std::optional<Nvml> gpu_;
   int threads_;
   std::deque<CpuUse> readings_;  // at each `begin` and `end`, as far back as may be needed
+  std::set<int> all_ours_;       // the last list without a stranger; finding our own processes takes long
   bool had_company_ = false;
   int looks_ = 0;
   std::map<std::string, int> throttles_;
