@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -36,6 +37,7 @@ struct Cupti {
   std::mutex mutex;
   std::vector<TraceRecord> records;
   std::size_t dropped = 0;
+  std::map<std::string, std::string, std::less<>> demangled;
 };
 
 // Never destroyed: CUPTI may hand a buffer back while the process ends.
@@ -51,11 +53,14 @@ void check(CUptiResult status, const char* action) {
   throw DeviceError(std::string(action) + ": " + cause);
 }
 
+// A template's name takes longer to demangle than its kernel to run.
 std::string demangle(const char* name) {
   if (name == nullptr) return "kernel";
+  auto& known = cupti().demangled;
+  if (const auto found = known.find(name); found != known.end()) return found->second;
   const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(name, nullptr, nullptr, nullptr),
                                                      std::free);
-  return plain ? plain.get() : name;
+  return known[name] = plain ? plain.get() : name;
 }
 
 // These are CUDA 12.0's records. Later ones add fields at the end.
