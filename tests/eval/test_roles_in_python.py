@@ -163,7 +163,7 @@ def test_the_baseline_is_the_fastest_peer_that_passes(tmp_path, device):
 
 def test_a_hopeless_baseline_stops_early_and_a_peer_must_compile(tmp_path):
     calls = tmp_path / "calls"
-    counted = returning(f"(open({str(calls)!r}, 'a').write('.'), time.sleep(0.04), x * 2)[2]")
+    counted = returning(f"(open({str(calls)!r}, 'a').write('.'), time.sleep(0.01), x * 2)[2]")
     lenient = """
 def fail(graph, inputs):
     raise TypeError("no code")
@@ -181,7 +181,7 @@ torch._dynamo.config.suppress_errors = True
     (task / "peer_compile.py").write_text(returning("x * 2") + lenient)
     (case,) = evaluate(task, "--effort=standard", device="cpu").cases
     assert case["message"].startswith("the fastest baseline is the peer quick; the peer compile gets no time")
-    assert len(calls.read_text()) <= 3 + 3  # 0.2 s of timed calls would be five
+    assert len(calls.read_text()) == 3 + 3  # the limits on time would allow 10 and 20
 
 
 def test_a_baseline_that_is_slow_only_at_first_is_still_the_fastest(tmp_path):

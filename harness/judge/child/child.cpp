@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdio>
 #include <fstream>
+#include <span>
 
 #include "judge/child/callee.hpp"
 #include "judge/child/shared_memory.hpp"
@@ -47,6 +48,8 @@ class Server {
   Json answer(const Json& request) {
     const std::string& action = text_at(request, "do");
     if (action == "call") return call(request);
+    if (action == "results") return take_results(false);
+    if (action == "timeline") return timeline(request);
     if (action == "share") return share(request);
     if (action == "inspect") return inspect();
     if (action == "run") return run(request);
@@ -56,6 +59,7 @@ class Server {
     if (action == "end") {
       runner_.end_case();
       workspace_ = {};
+      samples_.clear();
     }
     return callee_->ask(request);
   }
@@ -122,22 +126,34 @@ class Server {
     drawn_ = Arguments::in(shared_[kDrawnBlock].data(),
                            callee_->as_declared(specs_from(items_at(request, "drawn"))), device_);
     callee_->ask(object_of({{"do", "expect"}, {"timed", timed}, {"outputs", value_at(request, "outputs")}}));
-    const Sample sample = runner_.call(drawn_, callee_->returns() ? Specs{} : outputs_, timed);
+    Sample sample = runner_.call(drawn_, callee_->returns() ? Specs{} : outputs_, timed);
+    // A solution's results are taken at once: what is done to them later was not timed.
+    Json reply = JsonObject{};
+    if (!is_set(request, "leaves_results")) reply = take_results(timed && !callee_->is_reference());
+    put(reply, "us", sample.us);
+    put(reply, "workspace", runner_.workspace_bytes());
+    sample.activities.resize(std::min(sample.activities.size(), kMostActivities));
+    if (timed) samples_.push_back(std::move(sample));
+    return reply;
+  }
 
-    // The results are taken at once: what is done to them later was not timed.
+  Json take_results(bool refuses_late_work) {
     const Json collect = object_of({{"do", "collect"}});
     parcel_ = callee_->returns() ? callee_->ask_for_tensors(collect) : Parcel::of(runner_.results());
     const std::string seen = device_.is_cuda() ? "" : glance_at(parcel_);
     const bool delivered = deliver(kResultsBlock);
     if (!device_.is_cuda() && glance_at(parcel_) != seen)
       throw Failure(Verdict::foul, "its results changed after it returned, so a thread was still at work");
-    if (timed && !callee_->is_reference()) refuse_late_work(collect);
+    if (refuses_late_work) refuse_late_work(collect);
     if (!callee_->returns()) callee_->ask(collect);
+    return object_of({{"tensors", to_wire(parcel_.specs)}, {"delivered", delivered}});
+  }
 
-    return object_of({{"sample", to_wire(sample)},
-                      {"tensors", to_wire(parcel_.specs)},
-                      {"delivered", delivered},
-                      {"workspace", runner_.workspace_bytes()}});
+  // That of the median of the last timed calls.
+  [[nodiscard]] Json timeline(const Json& request) const {
+    const auto calls = static_cast<std::size_t>(number_at(request, "calls").value_or(0));
+    const auto last = std::span(samples_).last(std::min(calls, samples_.size()));
+    return to_wire(median_of(std::vector<Sample>(last.begin(), last.end())).timeline);
   }
 
   void refuse_late_work(const Json& collect) {
@@ -164,6 +180,7 @@ class Server {
   Arguments drawn_;
   Specs outputs_;
   Parcel parcel_;
+  std::vector<Sample> samples_;  // of the case's timed calls
   Buffer workspace_;
 };
 

@@ -254,14 +254,33 @@ const Arguments* RemoteRunner::hold(const Arguments& drawn) {
   return &held_;
 }
 
-Sample RemoteRunner::call(const Arguments& drawn, const Specs& outputs, bool timed) {
+Sample RemoteRunner::send_call(const Arguments& drawn, const Specs& outputs, Json request) {
   hold(drawn);
   make_room(kResultsBlock, Arguments::block_bytes(outputs));
   synchronize(device_);
-  last_call_ = ask(object_of(
-      {{"do", "call"}, {"drawn", to_wire(drawn.specs())}, {"outputs", to_wire(outputs)}, {"timed", timed}}));
+  put(request, "drawn", to_wire(drawn.specs()));
+  put(request, "outputs", to_wire(outputs));
+  last_call_ = ask(request);
   workspace_bytes_ = static_cast<std::size_t>(number_at(last_call_, "workspace").value_or(0));
-  return sample_from(value_at(last_call_, "sample"));
+  return {.us = number_at(last_call_, "us").value_or(0)};
+}
+
+Sample RemoteRunner::call(const Arguments& drawn, const Specs& outputs, bool timed) {
+  has_left_results_ = false;
+  return send_call(drawn, outputs, object_of({{"do", "call"}, {"timed", timed}}));
+}
+
+Sample RemoteRunner::repeat(const Arguments& drawn, const Specs& outputs) {
+  has_left_results_ = true;
+  return send_call(drawn, outputs, object_of({{"do", "call"}, {"timed", true}, {"leaves_results", true}}));
+}
+
+// Sending a timeline takes longer than most calls, so the child keeps all but the median's.
+Timing RemoteRunner::timing_of(std::vector<Sample> samples) {
+  const Json request = object_of({{"do", "timeline"}, {"calls", samples.size()}});
+  Timing timing = median_of(std::move(samples));
+  timing.timeline = timeline_from(ask(request));
+  return timing;
 }
 
 Arguments RemoteRunner::fetch(const Json& reply, Block block) {
@@ -275,6 +294,7 @@ Arguments RemoteRunner::fetch(const Json& reply, Block block) {
 }
 
 const Arguments& RemoteRunner::results() {
+  if (std::exchange(has_left_results_, false)) last_call_ = ask(request_to("results"));
   results_ = fetch(last_call_, kResultsBlock);
   return results_;
 }

@@ -41,6 +41,8 @@ class RemoteRunner final : public Runner {
   std::string end_case() override;
   const Arguments* hold(const Arguments& drawn) override;
   Sample call(const Arguments& drawn, const Specs& outputs, bool timed) override;
+  Sample repeat(const Arguments& drawn, const Specs& outputs) override;
+  Timing timing_of(std::vector<Sample> samples) override;
   const Arguments& results() override;
   std::vector<std::string> inspect() override;
   const Arguments& inputs() override;
@@ -69,6 +71,7 @@ class RemoteRunner final : public Runner {
   void read_journal();
   Json receive();
   void share(Block block, std::size_t bytes);
+  Sample send_call(const Arguments& drawn, const Specs& outputs, Json request);
   void give_back(Block block);
   void make_room(Block block, std::size_t bytes);
 
@@ -83,6 +86,7 @@ class RemoteRunner final : public Runner {
   Json greeting_;
   std::string log_;
   Json last_call_;
+  bool has_left_results_ = false;  // in the child, and `last_call_` does not list them
   Arguments held_;
   Arguments results_;
   Arguments inputs_;

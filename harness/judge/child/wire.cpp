@@ -65,23 +65,22 @@ Specs specs_from(const JsonArray& items) {
   return specs;
 }
 
-Json to_wire(const Sample& sample) {
+Json to_wire(const std::vector<Activity>& timeline) {
   JsonArray activities;
-  for (const Activity& activity : sample.activities) {
-    if (activities.size() == kMostActivities) break;
+  for (const Activity& activity : timeline) {
     activities.push_back(object_of({{"name", activity.name.substr(0, kLongestName)},
                                     {"start", activity.start_us},
                                     {"end", activity.end_us}}));
   }
-  return object_of({{"us", sample.us}, {"activities", activities}});
+  return object_of({{"activities", activities}});
 }
 
-Sample sample_from(const Json& message) {
-  Sample sample{.us = number_at(message, "us").value_or(0)};
+std::vector<Activity> timeline_from(const Json& message) {
+  std::vector<Activity> timeline;
   for (const Json& item : items_at(message, "activities"))
-    sample.activities.push_back(
+    timeline.push_back(
         {text_at(item, "name"), number_at(item, "start").value_or(0), number_at(item, "end").value_or(0)});
-  return sample;
+  return timeline;
 }
 
 Device device_from(const Json& message) {

@@ -25,11 +25,11 @@ inline Json request_to(const char* action) { return object_of({{"do", action}});
 
 Json to_wire(const ArgumentSpec& spec);
 Json to_wire(const Specs& specs);
-Json to_wire(const Sample& sample);
+Json to_wire(const std::vector<Activity>& timeline);
 Json to_wire(const std::exception& error);
 
 Specs specs_from(const JsonArray& items);
-Sample sample_from(const Json& message);
+std::vector<Activity> timeline_from(const Json& message);
 Device device_from(const Json& message);
 
 /// Throws the Failure that `message` carries, if any.

@@ -30,6 +30,7 @@ constexpr double kEnoughBaselineUs = 200'000;
 constexpr std::size_t kLongestBaselineTimeline = 64;
 // One whose best timed call takes this many times another's median will not be the fastest.
 constexpr double kHopelessRatio = 2;
+constexpr int kFewestBaselineCalls = kScanEffort.timed_calls;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // A result of a few values may come out alike in several draws by chance.
@@ -350,7 +351,7 @@ class CaseJudge {
       }
       fastest = std::min(fastest, us);
     }
-    return median_of(std::move(samples));
+    return solution_->timing_of(std::move(samples));
   }
 
   // A baseline answers to the same gate, but its faults are not the solution's. It is the task's own code, so
@@ -358,20 +359,22 @@ class CaseJudge {
   Timing time_baseline(Runner& baseline, bool is_checked) {
     baseline.begin_case();
     const Arguments& drawn = *baseline.hold(*drawn_);
-    const auto repeat = [&](int most, int fewest, double enough_us, double hopeless_us) {
+    const double hopeless_us = result_->baseline ? kHopelessRatio * result_->baseline->median_us : kNever;
+    const auto repeat = [&](int most, int fewest, double enough_us) {
       std::vector<Sample> taken;
       double us = 0;
       double best = kNever;
-      for (int done = 0; done < most && (done < fewest || (us < enough_us && best <= hopeless_us)); ++done) {
-        us += taken.emplace_back(baseline.call(drawn, spec_->outputs, true)).us;
+      for (int done = 1; done <= most; ++done) {
+        us += taken.emplace_back(baseline.repeat(drawn, spec_->outputs)).us;
         best = std::min(best, taken.back().us);
+        if ((done >= fewest && us >= enough_us) || (done >= kFewestBaselineCalls && best > hopeless_us))
+          break;
       }
       return taken;
     };
-    repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2, kNever);
+    repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2);
     Timing timing =
-        median_of(repeat(bench_->protocol.timed_calls, kScanEffort.timed_calls, kEnoughBaselineUs,
-                         result_->baseline ? kHopelessRatio * result_->baseline->median_us : kNever));
+        baseline.timing_of(repeat(bench_->protocol.timed_calls, kFewestBaselineCalls, kEnoughBaselineUs));
     const Checks checks = is_checked ? check(baseline) : Checks{};
     if (const ResultCheck* failed = first_failure(checks)) throw Failure(Verdict::wrong, failed->failure);
     return timing;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "judge/timing/timer.hpp"
+#include "judge/timing/protocol.hpp"
 #include "task/arguments.hpp"
 #include "task/program.hpp"
 
@@ -30,6 +30,12 @@ class Runner {
   /// Calls once, on a copy of `drawn` at a new address, with poisoned `outputs`, and waits. `drawn` must stay
   /// as it is until `inspect` has run.
   virtual Sample call(const Arguments& drawn, const Specs& outputs, bool timed) = 0;
+
+  /// A timed call of the task's own code, whose results need not be taken until they are asked for.
+  virtual Sample repeat(const Arguments& drawn, const Specs& outputs) { return call(drawn, outputs, true); }
+
+  /// Of the last timed calls, which gave these samples.
+  virtual Timing timing_of(std::vector<Sample> samples) { return median_of(std::move(samples)); }
 
   /// Of the last call. Python may give other shapes and dtypes than were asked for.
   virtual const Arguments& results() = 0;
