@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iostream>
-#include <map>
 #include <random>
 #include <set>
 
@@ -18,6 +17,7 @@
 #include "judge/solution/task_code.hpp"
 #include "results/json_report.hpp"
 #include "results/table.hpp"
+#include "set_members.hpp"
 #include "task/catalog.hpp"
 #include "task/flashinfer.hpp"
 #include "task/python_problem.hpp"
@@ -56,23 +56,6 @@ std::vector<fs::path> solutions_in_set(const harness::Task& task, const fs::path
   if (fs::is_directory(given)) return harness::solutions_for(task, given);
   if (fs::exists(task.folder / given)) return {task.folder / given};
   return {};
-}
-
-// Those that cannot be read are named when their turn comes.
-std::vector<harness::Task> readable_tasks(const std::vector<std::string>& members,
-                                          const std::string& precision) {
-  std::vector<harness::Task> tasks;
-  for (const std::string& member : members) {
-    try {
-      const auto [name, mode] = name_and_precision(member, precision);
-      tasks.push_back(in_mode(harness::find_outline(name), mode));
-    } catch (const InvalidArgument&) {
-      continue;
-    } catch (const fs::filesystem_error&) {
-      continue;
-    }
-  }
-  return tasks;
 }
 
 int checked_draws(std::uint32_t given) {
@@ -288,37 +271,6 @@ std::vector<std::string> own_members(const EvalOptions& options, const std::vect
   return own;
 }
 
-// Its timed cases, and then the bytes of its formula, which tell roughly how long that compiles.
-using Length = std::pair<std::size_t, std::uintmax_t>;
-
-Length length_of(const harness::Task& task) {
-  std::error_code absent;
-  const std::uintmax_t bytes = fs::file_size(task.folder / "reference.py", absent);
-  return {std::ranges::count_if(task.cases, &harness::Case::timed), absent ? 0 : bytes};
-}
-
-// The longest first, so that no job is left with one at the end. That also parts the tasks of a family, which
-// may all need much memory.
-std::multimap<Length, std::string, std::greater<>> by_length(const std::vector<std::string>& members) {
-  std::multimap<Length, std::string, std::greater<>> sorted;
-  for (const std::string& member : members) {
-    const std::vector<harness::Task> found = readable_tasks({member}, "accurate");
-    sorted.emplace(found.empty() ? Length{} : length_of(found.front()), member);
-  }
-  return sorted;
-}
-
-// `bench all` has the installed tasks by their folders, whose paths would fill its lines of progress.
-std::string shown(const std::string& member) {
-  const std::string installed = (harness::installed_tasks() / "").string();
-  return member.starts_with(installed) ? member.substr(installed.size()) : member;
-}
-
-std::vector<std::string> shown(std::vector<std::string> members) {
-  for (std::string& member : members) member = shown(member);
-  return members;
-}
-
 // What a job would say of the device and the flags, its parent says once.
 TaskRun run_for_job(const EvalOptions& options) {
   const CapturedStream unsaid(std::cerr);
@@ -326,25 +278,19 @@ TaskRun run_for_job(const EvalOptions& options) {
 }
 
 ExitCode prepare_set(const EvalOptions& options, const std::vector<std::string>& members) {
-  constexpr std::size_t kTimedCasesAtOnce = 3;
   if (options.trace || options.bench.json || options.bench.record)
     throw InvalidArgument("--prepare has no results; leave out -o, --json and --record");
-  std::vector<std::string> names;
-  std::vector<std::pair<std::size_t, std::size_t>> parts;
-  for (const auto& [length, member] : by_length(own_members(options, members))) {
-    const std::size_t timed = length.first;
-    const std::size_t count = std::max<std::size_t>((timed + kTimedCasesAtOnce - 1) / kTimedCasesAtOnce, 1);
-    names.insert(names.end(), count, member);
-    for (std::size_t part = 0; part < count; ++part) parts.emplace_back(part, count);
-  }
-  const Jobs jobs(shown(names));
+  const std::vector<Portion> portions = portions_to_prepare(own_members(options, members));
+  std::vector<std::string> names(portions.size());
+  std::ranges::transform(portions, names.begin(), &Portion::member);
+  const Jobs jobs(names);
   jobs.run(options.jobs.value_or(usable_cores()), [&] {
     TaskRun run = run_for_job(options);
     const DeviceScope scope(run.device());
     jobs.take_items([&](std::size_t item) {
       with_member(options, run, names[item],
                   [&](const harness::Task& task, const harness::Solution& solution) {
-                    run.rehearse(task, solution, parts[item].first, parts[item].second);
+                    run.rehearse(task, solution, portions[item].first, portions[item].parts);
                   });
     });
   });
@@ -368,9 +314,8 @@ EvalOptions after_jobs(EvalOptions options, const std::vector<std::string>& memb
 
   EvalOptions for_jobs = options;
   for_jobs.bench.json.reset();
-  std::vector<std::string> names;
-  for (const auto& [length, member] : by_length(members)) names.push_back(member);
-  const Jobs jobs(shown(names));
+  const std::vector<std::string> names = longest_first(members);
+  const Jobs jobs(names);
   const harness::Turns turns;
   jobs.run(*options.jobs, [&] {
     turns.join();
@@ -410,7 +355,7 @@ ExitCode evaluate_set(EvalOptions options, const std::vector<std::string>& membe
     return !reason;
   };
   for (std::size_t index = 0; index < own.size(); ++index) {
-    const std::string name = printable(shown(own[index]));
+    const std::string name = printable(label_of(own[index]));
     if (!has_jobs) {
       std::cout << '[' << index + 1 << '/' << own.size() << "] " << name << '\n' << std::flush;
       judge(own[index]);

@@ -17,6 +17,7 @@
 #include "base/text.hpp"
 #include "captured_stream.hpp"
 #include "nearlight/error.hpp"
+#include "set_members.hpp"
 
 namespace nearlight::cli {
 namespace {
@@ -73,7 +74,7 @@ void Jobs::take_items(const std::function<void(std::size_t)>& work) const {
       notes = captured_notes.text();
     }
     std::cout << "[" + std::to_string(++counts_->done) + "/" + std::to_string(names_.size()) + "] " +
-                     harness::printable(names_[item]) + "\n" + output
+                     harness::printable(label_of(names_[item])) + "\n" + output
               << std::flush;
     std::cerr << notes;
   }

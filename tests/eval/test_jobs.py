@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import pytest
 from eval_support import COPY, DEVICES, HEAD, copy_task, evaluate, read_trace, run, write
@@ -99,6 +100,16 @@ def test_preparing_calls_what_compiles_once_in_each_case(tmp_path):
     assert "case 2: the peer broken gets no time: " in done.stdout
     assert [name for name, *_ in noted(log)] == ["compile", "solution"] * 2
     assert len({process for _, process, *_ in noted(log)}) == 2
+
+
+def test_preparing_starts_with_what_has_the_most_to_compile(tmp_path):
+    doubling(tmp_path / "set/a-plain")
+    doubling(tmp_path / "set/b-long").joinpath("reference.py").write_text(DOUBLE + "# longer\n")
+    contract = doubling(tmp_path / "set/c-solved", solution_py=DOUBLE) / "task.toml"
+    small = "".join(f", {{ N = {size}, timed = false }}" for size in (3, 5))
+    contract.write_text(contract.read_text().replace("{ N = 96 }", "{ N = 96 }" + small))
+    done = run("bench", "set", "--device=cpu", "--prepare", "--jobs=1", cwd=tmp_path)
+    assert re.findall(r"\] set/(\w)", done.stdout) == ["c", "c", "b", "a"]
 
 
 @pytest.mark.parametrize(
