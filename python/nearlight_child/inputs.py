@@ -183,5 +183,6 @@ def draw_for_task(case: dict[str, Any], maker: Callable[..., Any] | None, device
             raise ValueError(f"{name} is {spec['dtype']}, so get_inputs(axes, device) must make it")
         if list(value.shape) != spec["shape"]:
             raise ValueError(f"get_inputs gave {name} the shape {list(value.shape)}, not {spec['shape']}")
-        values.append(laid_out(value, spec["strides"], device))
+        fits = value.device == device and list(value.stride()) == spec["strides"]
+        values.append(plain(value, device) if fits else laid_out(value, spec["strides"], device))
     return values
