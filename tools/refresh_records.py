@@ -49,7 +49,10 @@ def definitions_behind(code: bytes, task: str) -> set[str]:
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             text = ast.unparse(node)
             definitions |= dict.fromkeys(re.findall(r"\w+", text.partition("=")[0]), text)
-    found, names = set(), [task.replace("-", "_")]
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            for one in node.names:
+                definitions[one.asname or one.name] = f"{getattr(node, 'module', '')} {one.name}"
+    found, names = set(), [task.replace("-", "_"), "Draw"]  # every reference makes one
     for name in names:
         if text := definitions.pop(name, ""):
             found.add(text)
@@ -80,6 +83,13 @@ def sources_of(root: Path, task: str) -> list[str]:
     return [*paths, "python/nearlight/spec", "python/nearlight_child/draws.py"]
 
 
+def shared_peer_code(root: Path, task: str) -> list[str]:
+    code = [file.read_text("utf-8") for file in root.glob(f"tasks/*/{task}/peer_*.py")]
+    for file in files_with_spec(root, task):
+        code += definitions_behind(file.read_bytes(), task)
+    return [str(file) for file in root.glob("tasks/shared/peers/*.py") if file.stem in "".join(code)]
+
+
 def is_stale(root: Path, run: Run) -> bool:
     """Also if the repository does not know the run's commit, or the run left out the task's peers."""
     if not run.has_peers and any(root.glob(f"tasks/*/{run.task}/peer_*")):
@@ -95,6 +105,7 @@ def is_stale(root: Path, run: Run) -> bool:
         commit,
         "--",
         *sources_of(root, run.task),
+        *shared_peer_code(root, run.task),
         *UNTIMED,
     ]
     return subprocess.run(command, cwd=root, capture_output=True).returncode != 0

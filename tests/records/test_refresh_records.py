@@ -66,12 +66,15 @@ def test_only_the_runs_behind_a_change_are_stale(tmp_path, changed, stale):
         ("x + 1", ["inner", "outer"]),
         ("x + 2", ["outer"]),
         ("size=2", ["outer"]),
+        ("from shared", ["outer"]),
+        ("# peer", ["outer"]),
         ("LIMIT = 3", ["inner", "outer"]),
         ("Why", []),
     ],
 )
 def test_a_spec_does_not_follow_the_other_tasks_of_its_file(tmp_path, changed, stale):
-    specs = """LIMIT = 3
+    specs = """from shared import solve_it
+LIMIT = 3
 def drawn():
     return LIMIT
 @task(size=1, x="drawn()")
@@ -80,11 +83,14 @@ def inner(x):
     return x + 1
 @task(size=2)
 def outer(x):
-    return inner(x + 2)
+    return solve_it(inner(x + 2))
 """
-    put(tmp_path / "tasks/layout/tasks.py", specs)
+    files = {tmp_path / "tasks/layout/tasks.py": specs, tmp_path / "tasks/shared/peers/shared.py": "# peer"}
+    for file, text in files.items():
+        put(file, text)
     record_as_they_are(tmp_path, ["inner", "outer"])
-    put(tmp_path / "tasks/layout/tasks.py", specs.replace(changed, changed + "0"))
+    for file, text in files.items():
+        put(file, text.replace(changed, changed + "0"))
     assert due(tmp_path) == [f"{task} has changed" for task in stale]
 
 
