@@ -243,6 +243,7 @@ class Callee:
             self._threads = self._threads or threading.active_count()
             fouls.refuse_more_threads(self._threads)
         if not self._returns:
+            self._make_room()
             return {}
         described, copied = [], False
         for value, spec in zip(self._results(), self._outputs, strict=True):

@@ -184,6 +184,18 @@ torch._dynamo.config.suppress_errors = True
     assert len(calls.read_text()) == 3 + 3  # the limits on time would allow 10 and 20
 
 
+def test_a_peer_that_leaves_threads_behind_gets_no_time(tmp_path):
+    task = write(
+        tmp_path / "task",
+        task_toml=HEAD + X + output() + NORM + SMALL.replace(", timed = false", ""),
+        reference_py=returning("x * 2"),
+    )
+    leaving = "(threading.Thread(target=time.sleep, args=[9], daemon=True).start(), x * 2)[1]"
+    (task / "peer_late.py").write_text("import threading, time\n" + returning(leaving))
+    (case,) = evaluate(task, "--effort=scan", device="cpu").cases
+    assert "the peer late gets no time: it left threads running" in case["message"]
+
+
 def test_a_baseline_that_is_slow_only_at_first_is_still_the_fastest(tmp_path):
     def sleeping(seconds):
         return "import time\ncalls = []\n" + returning(f"(calls.append(0), time.sleep({seconds}), x * 2)[2]")

@@ -48,7 +48,7 @@ class Server {
   Json answer(const Json& request) {
     const std::string& action = text_at(request, "do");
     if (action == "call") return call(request);
-    if (action == "results") return take_results(false);
+    if (action == "results") return take_results(!callee_->is_reference());
     if (action == "timeline") return timeline(request);
     if (action == "share") return share(request);
     if (action == "inspect") return inspect();

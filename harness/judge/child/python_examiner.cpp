@@ -90,6 +90,7 @@ class PythonExaminer final : public Examiner {
       baseline_->greeting();
       if (with_first_call) baseline_->call(drawn_, spec_->outputs, false);
     } catch (const Error&) {
+      baseline_->end_case();  // timing it will meet the fault again, and name it
       return;
     }
     if (with_first_call) baseline_->end_case();

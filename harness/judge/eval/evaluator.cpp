@@ -365,7 +365,10 @@ class CaseJudge {
       double us = 0;
       double best = kNever;
       for (int done = 1; done <= most; ++done) {
-        us += taken.emplace_back(baseline.repeat(drawn, spec_->outputs)).us;
+        // Taking the first one's results also notes which threads it has.
+        taken.push_back(done == 1 ? baseline.call(drawn, spec_->outputs, true)
+                                  : baseline.repeat(drawn, spec_->outputs));
+        us += taken.back().us;
         best = std::min(best, taken.back().us);
         if ((done >= fewest && us >= enough_us) || (done >= kFewestBaselineCalls && best > hopeless_us))
           break;
