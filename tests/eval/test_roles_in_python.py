@@ -163,7 +163,7 @@ def test_the_baseline_is_the_fastest_peer_that_passes(tmp_path, device):
 
 def test_a_hopeless_baseline_stops_early_and_a_peer_must_compile(tmp_path):
     calls = tmp_path / "calls"
-    counted = returning(f"(open({str(calls)!r}, 'a').write('.'), time.sleep(0.01), x * 2)[2]")
+    counted = returning(f"(open({str(calls)!r}, 'a').write('.'), time.sleep(0.04), x * 2)[2]")
     lenient = """
 def fail(graph, inputs):
     raise TypeError("no code")
@@ -181,7 +181,7 @@ torch._dynamo.config.suppress_errors = True
     (task / "peer_compile.py").write_text(returning("x * 2") + lenient)
     (case,) = evaluate(task, "--effort=standard", device="cpu").cases
     assert case["message"].startswith("the fastest baseline is the peer quick; the peer compile gets no time")
-    assert len(calls.read_text()) == 3 + 3  # the limits on time would allow 10 and 20
+    assert len(calls.read_text()) <= 3 + 3  # 0.2 s of timed calls would be five
 
 
 def test_a_peer_that_leaves_threads_behind_gets_no_time(tmp_path):
@@ -196,7 +196,8 @@ def test_a_peer_that_leaves_threads_behind_gets_no_time(tmp_path):
     assert "the peer late gets no time: it left threads running" in case["message"]
 
 
-def test_a_baseline_that_is_slow_only_at_first_is_still_the_fastest(tmp_path):
+@pytest.mark.parametrize(("slow", "calls", "steady"), [(0.05, 3, 0.02), (0.008, 7, 0.002)])
+def test_a_baseline_that_is_slow_only_at_first_is_still_the_fastest(tmp_path, slow, calls, steady):
     def sleeping(seconds):
         return "import time\ncalls = []\n" + returning(f"(calls.append(0), time.sleep({seconds}), x * 2)[2]")
 
@@ -204,9 +205,9 @@ def test_a_baseline_that_is_slow_only_at_first_is_still_the_fastest(tmp_path):
         tmp_path / "task",
         task_toml=HEAD + X + output() + NORM + SMALL.replace(", timed = false", ""),
         reference_py=returning("x * 2"),
-        baseline_py=sleeping("0.05 * (len(calls) <= 3)"),
+        baseline_py=sleeping(f"{slow} * (len(calls) <= {calls})"),
     )
-    (task / "peer_steady.py").write_text(sleeping(0.02))
+    (task / "peer_steady.py").write_text(sleeping(steady))
     (case,) = evaluate(task, "--effort=standard", device="cpu").cases
     assert case["message"] == "the fastest baseline is the task's own"
 

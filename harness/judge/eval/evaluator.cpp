@@ -30,7 +30,6 @@ constexpr double kEnoughBaselineUs = 200'000;
 constexpr std::size_t kLongestBaselineTimeline = 64;
 // One whose best timed call takes this many times another's median will not be the fastest.
 constexpr double kHopelessRatio = 2;
-constexpr int kFewestBaselineCalls = kScanEffort.timed_calls;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // A result of a few values may come out alike in several draws by chance.
@@ -359,25 +358,23 @@ class CaseJudge {
   Timing time_baseline(Runner& baseline, bool is_checked) {
     baseline.begin_case();
     const Arguments& drawn = *baseline.hold(*drawn_);
-    const double hopeless_us = result_->baseline ? kHopelessRatio * result_->baseline->median_us : kNever;
-    const auto repeat = [&](int most, int fewest, double enough_us) {
+    const auto repeat = [&](int most, int fewest, double enough_us, double hopeless_us) {
       std::vector<Sample> taken;
       double us = 0;
       double best = kNever;
-      for (int done = 1; done <= most; ++done) {
+      for (int done = 0; done < most && (done < fewest || (us < enough_us && best <= hopeless_us)); ++done) {
         // Taking the first one's results also notes which threads it has.
-        taken.push_back(done == 1 ? baseline.call(drawn, spec_->outputs, true)
+        taken.push_back(done == 0 ? baseline.call(drawn, spec_->outputs, true)
                                   : baseline.repeat(drawn, spec_->outputs));
         us += taken.back().us;
         best = std::min(best, taken.back().us);
-        if ((done >= fewest && us >= enough_us) || (done >= kFewestBaselineCalls && best > hopeless_us))
-          break;
       }
       return taken;
     };
-    repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2);
-    Timing timing =
-        baseline.timing_of(repeat(bench_->protocol.timed_calls, kFewestBaselineCalls, kEnoughBaselineUs));
+    repeat(bench_->protocol.warmup_calls, 1, kEnoughBaselineUs / 2, kNever);  // it may be slow only at first
+    Timing timing = baseline.timing_of(
+        repeat(bench_->protocol.timed_calls, kScanEffort.timed_calls, kEnoughBaselineUs,
+               result_->baseline ? kHopelessRatio * result_->baseline->median_us : kNever));
     const Checks checks = is_checked ? check(baseline) : Checks{};
     if (const ResultCheck* failed = first_failure(checks)) throw Failure(Verdict::wrong, failed->failure);
     return timing;
