@@ -86,19 +86,22 @@ class Run:
         return geometric_mean([float(case["baseline_ns"] / case["time_ns"]) for case in self.cases])
 
     @property
+    def bounded_cases(self) -> list[Any]:
+        """The largest first."""
+        return sorted(
+            (case for case in self.cases if case.get("bound_ns")), key=lambda case: -case["bound_ns"]
+        )
+
+    @property
     def shares(self) -> list[float]:
-        """Of the bound, the largest case's first."""
-        cases = sorted(self.cases, key=lambda case: -case.get("bound_ns", 0))
-        return [share for case in cases if (share := over_time(case, "bound_ns"))]
+        return [case["bound_ns"] / case["time_ns"] for case in self.bounded_cases]
 
     @property
     def best_shares(self) -> list[float]:
         """Like `shares`, but of the baseline where that is faster."""
-        cases = sorted(self.cases, key=lambda case: -case.get("bound_ns", 0))
         return [
             case["bound_ns"] / min(case["time_ns"], case.get("baseline_ns", inf))
-            for case in cases
-            if case.get("bound_ns")
+            for case in self.bounded_cases
         ]
 
     @property
@@ -242,7 +245,7 @@ def family_table(runs: list[Run], task_list: str) -> str:
     families = {name: re.findall(r"^\| \[`(.+?)`", text, re.MULTILINE) for name, text in sections}
     rows = []
     for family, tasks in (families | {"All": [task for some in families.values() for task in some]}).items():
-        if shares := [run.best_shares for run in runs if run.task in tasks and run.best_shares]:
+        if shares := [run.best_shares for run in runs if run.task in tasks and run.bounded_cases]:
             rows.append(
                 [
                     family,

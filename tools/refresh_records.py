@@ -6,6 +6,7 @@ A run that was cut off loses only the tasks that it was in.
 
 import argparse
 import ast
+import functools
 import json
 import re
 import shutil
@@ -34,6 +35,7 @@ def library_behind(solutions: Iterable[Path]) -> list[str]:
     return [f"src/ops/{name}" for name in used] + (["src/cuda"] if used else [])
 
 
+@functools.cache
 def files_with_spec(root: Path, task: str) -> list[Path]:
     function = f"\ndef {task.replace('-', '_')}("
     return [file for file in root.glob("tasks/*/*.py") if function in file.read_text("utf-8")]
