@@ -209,7 +209,7 @@ def adapters_of_requests(draw: Draw, requests: int, count: int) -> Tensor:
 
 
 def shrink_by_all(x: Tensor, down: Tensor, adapters: Tensor) -> Tensor:
-    every = F.linear(x, down.flatten(0, 1)).unflatten(1, down.shape[:2])
+    every = wide_product(x, down.flatten(0, 1).T).unflatten(1, down.shape[:2])
     return every[torch.arange(len(x), device=x.device), adapters] * (adapters >= 0)[:, None]
 
 
