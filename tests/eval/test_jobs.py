@@ -24,6 +24,14 @@ def run(x):
         print({name!r}, os.getpid(), start, time.monotonic(), file=log)
     return y
 """
+# It fails a few times in a row, from when it first sees a result that is a little off.
+FAILING_CHECK = """def run(x, y, expected):
+    with open({log!r}, "a") as log:
+        if (log.tell() or (y != expected).any()) and log.tell() < {times}:
+            log.write(".")
+            raise RuntimeError("no memory")
+    return (y - expected).abs()
+"""
 
 
 def doubling(folder, **files):
@@ -70,6 +78,18 @@ def test_what_fails_beside_other_jobs_is_judged_again_alone(tmp_path):
     assert all("no time" not in case["message"] for case in done.report["tasks"][1]["cases"])
     statuses = [json.loads(file.read_text())["run"]["spec"]["status"] for file in tmp_path.glob("r/*.json")]
     assert statuses == ["passed"] * 2
+
+
+@pytest.mark.parametrize(("culprit", "times"), [("solution", 1), ("peer_near", 1), ("peer_near", 2)])
+def test_a_check_that_fails_beside_other_jobs_runs_again_alone(tmp_path, culprit, times):
+    task = doubling(tmp_path / "set/a", solution_py=DOUBLE)
+    (task / f"{culprit}.py").write_text(DOUBLE.replace("* 2", "* 2 + 0.5"))
+    gate = '"check", measures = [{ name = "gap", shape = ["N"], limit = 1 }]'
+    check = FAILING_CHECK.format(log=str(tmp_path / "log"), times=times)
+    write(task, task_toml=(task / "task.toml").read_text().replace('"exact"', gate), check_py=check)
+    done = evaluate(tmp_path / "set", "--effort=scan", "--jobs=2", "--case=1")
+    assert (done.code, done.out.count("[alone]")) == (0, 1), done.out + done.err
+    assert "no time" not in done.out.partition("[alone]")[2]
 
 
 def test_a_peer_that_is_wrong_or_declines_is_not_tried_again_alone(tmp_path):

@@ -465,6 +465,9 @@ CaseResult evaluate_case(const Case& spec, Examiner& examiner, Runner& solution,
     judge.evaluate();
   } catch (const Error& error) {
     result.verdict = verdict_of(error);
+    // A check may fail for want of memory, so the results are not called wrong before it has run alone.
+    if (bench.turns != nullptr && result.verdict == Verdict::wrong && may_come_from_crowding(error))
+      result.verdict = Verdict::error;
     // The first call of all is where a solution that cannot run fails, and needs no mention.
     const bool at_once = result.draws_passed == 0 && result.verdict != Verdict::wrong;
     result.message = (at_once || judge.occasion().empty() ? "" : judge.occasion() + ": ") + error.what();

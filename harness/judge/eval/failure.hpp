@@ -50,12 +50,14 @@ inline Verdict verdict_of(const std::exception& error) {
 }
 
 /// Whether other jobs may have caused it. Libraries have no common way to say that they lacked memory, so
-/// that is any crash, error or timeout.
+/// that is any crash, error or timeout, in the task's own code too.
 inline bool may_come_from_crowding(const Error& error) {
   if (dynamic_cast<const Declined*>(&error) != nullptr ||
       dynamic_cast<const InvalidArgument*>(&error) != nullptr)
     return false;
-  return verdict_of(error) == Verdict::error || verdict_of(error) == Verdict::timeout;
+  const Verdict verdict = verdict_of(error);
+  return verdict == Verdict::error || verdict == Verdict::timeout || verdict == Verdict::invalid_reference ||
+         dynamic_cast<const RefusedResults*>(&error) != nullptr;
 }
 
 }  // namespace nearlight::harness
