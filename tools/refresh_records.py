@@ -36,6 +36,16 @@ def library_behind(solutions: Iterable[Path]) -> list[str]:
 
 
 @functools.cache
+def folders_of(root: Path, task: str) -> list[Path]:
+    """A folder's name may leave out that of the folder above, as in convnext/backward."""
+    return [
+        folder
+        for folder in root.glob("tasks/*/*/")
+        if task in (folder.name, f"{folder.parent.name}-{folder.name}")
+    ]
+
+
+@functools.cache
 def files_with_spec(root: Path, task: str) -> list[Path]:
     function = f"\ndef {task.replace('-', '_')}("
     return [file for file in root.glob("tasks/*/*.py") if function in file.read_text("utf-8")]
@@ -71,7 +81,7 @@ def spec_has_changed(root: Path, file: Path, task: str, commit: str) -> bool:
 def sources_of(root: Path, task: str) -> list[str]:
     """What a GPU's time for the task depends on besides its spec, as git's pathspecs."""
     paths = []
-    for folder in root.glob(f"tasks/*/{task}"):
+    for folder in folders_of(root, task):
         paths += [str(folder), f":(glob){folder.parent.relative_to(root)}/*"]
         paths += library_behind(folder.glob("solution.*"))
     if paths:
@@ -86,7 +96,7 @@ def sources_of(root: Path, task: str) -> list[str]:
 
 
 def shared_peer_code(root: Path, task: str) -> list[str]:
-    code = [file.read_text("utf-8") for file in root.glob(f"tasks/*/{task}/peer_*.py")]
+    code = [file.read_text("utf-8") for folder in folders_of(root, task) for file in folder.glob("peer_*.py")]
     for file in files_with_spec(root, task):
         code += definitions_behind(file.read_bytes(), task)
     return [str(file) for file in root.glob("tasks/shared/peers/*.py") if file.stem in "".join(code)]
@@ -94,7 +104,7 @@ def shared_peer_code(root: Path, task: str) -> list[str]:
 
 def is_stale(root: Path, run: Run) -> bool:
     """Also if the repository does not know the run's commit, or the run left out the task's peers."""
-    if not run.has_peers and any(root.glob(f"tasks/*/{run.task}/peer_*")):
+    if not run.has_peers and any(any(folder.glob("peer_*")) for folder in folders_of(root, run.task)):
         return True
     commit = str(run.record["results"]["nearlight"].get("commit"))
     if any(spec_has_changed(root, file, run.task, commit) for file in files_with_spec(root, run.task)):

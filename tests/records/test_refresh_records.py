@@ -61,6 +61,17 @@ def test_only_the_runs_behind_a_change_are_stale(tmp_path, changed, stale):
 
 
 @pytest.mark.parametrize(
+    ("changed", "stale"), [("block/train", ["block-train has changed"]), ("layout/turn", [])]
+)
+def test_a_task_may_take_half_its_name_from_the_folder_above(tmp_path, changed, stale):
+    for folder in ("block/train", "layout/turn"):
+        put(tmp_path / "tasks" / folder / "solution.cpp", "before")
+    record_as_they_are(tmp_path, ["block-train"])
+    put(tmp_path / "tasks" / changed / "solution.cpp", "after")
+    assert due(tmp_path) == stale
+
+
+@pytest.mark.parametrize(
     ("changed", "stale"),
     [
         ("x + 1", ["inner", "outer"]),
