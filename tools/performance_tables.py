@@ -225,7 +225,7 @@ def task_table(runs: list[Run]) -> str:
 
 def summary(runs: list[Run]) -> str:
     ahead = [run for run in runs if (run.speedup or 0) >= CLEAR_SPEEDUP]
-    groups = {"With a record": runs, f"At least {CLEAR_SPEEDUP}× as fast as the best peer": ahead}
+    groups = {"All": runs, f"At least {CLEAR_SPEEDUP}× as fast as the best peer": ahead}
     rows = [
         [
             name,

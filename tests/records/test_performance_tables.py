@@ -79,7 +79,7 @@ def test_tasks_are_chosen_by_what_solves_them(tmp_path):
     )
     assert generate("--root", tmp_path).returncode == 0
     summary, peers, _ = page.read_text().split("<!-- end -->")
-    assert "| With a record | 2 |" in summary
+    assert "| All | 2 |" in summary
     assert "best peer | 1 | 4.00× | 90% | 30% |" in summary
     assert re.findall(r"`(\w+)-one`", peers) == ["plain"]
 
