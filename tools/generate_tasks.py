@@ -12,7 +12,7 @@ HEAD = """<!-- tools/generate_tasks.py writes this page. -->
 # The tasks
 
 `nearlight task show NAME` prints a task's contract and instruction. † marks a task with a solution of
-Nearlight's own. Any other's solution is one of its [peers](tasks.md#peers).
+Nearlight's own. Any other's solution is one of its [peers](tasks.md#peers), or its baseline.
 """
 
 
