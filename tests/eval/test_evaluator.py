@@ -253,7 +253,8 @@ def test_a_worker_outlives_its_first_thread_but_not_its_evaluator(native_task, t
     assert not processes_of(tmp_path)
 
 
-OWNER = """import os, sys, nearlight
+OWNER = """import os, signal, sys, nearlight
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 task, right, hang = sys.argv[1:]
 os.environ["MARK"] = os.environ["MARK_OF_WORKER"]
 def judge(source):
